@@ -1,0 +1,3 @@
+from edgesel.cli.main import main
+
+main()

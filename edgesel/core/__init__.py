@@ -1,0 +1,1 @@
+"""Errors, progress events, metrics and other plain data. Never imports torch."""

@@ -1,0 +1,47 @@
+"""What every reader returns: splits that hand out batches on demand."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from edgesel.core.preprocessing import Preprocessing
+
+IGNORED = -1  # the label of mask pixels that count for no class
+
+
+class Split(ABC):
+    """Examples read by index. Nothing is decoded until it is asked for."""
+
+    labels: np.ndarray | None = None  # int64, one class per example
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def inputs(self, indices: np.ndarray, preprocessing: Preprocessing | None) -> tuple[np.ndarray, ...]:
+        """One fresh array per model input, batch first. Images are normalised float32 NCHW."""
+
+    @abstractmethod
+    def targets(self, indices: np.ndarray, preprocessing: Preprocessing | None) -> Any:
+        """Labels (N,), masks (N, H, W), or else a list: a Dataset's own targets, or the files' paths."""
+
+    @abstractmethod
+    def name(self, index: int) -> str:
+        """How a person finds this example."""
+
+    @abstractmethod
+    def subset(self, indices: np.ndarray) -> "Split": ...
+
+
+@dataclass(frozen=True)
+class Data:
+    train: Split
+    val: Split
+    test: Split | None
+    kind: Literal["classes", "masks", "unlabelled"]
+    class_names: list[str] | None = None
+    # False for tensors that arrive ready for the model: edgesel cannot say how to make them at another size.
+    resizable: bool = True
+    notes: list[str] = field(default_factory=list)  # what the user should know about the splits

@@ -1,0 +1,1 @@
+"""The search: genomes, predictors, timing probes and the time budget."""

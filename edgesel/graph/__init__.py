@@ -1,0 +1,1 @@
+"""Capture, channel groups, surgery and layer statistics."""

@@ -1,0 +1,1 @@
+"""Model sources, checkpoints and the papers' networks."""

@@ -1,0 +1,1 @@
+"""Writing, quantising and checking ONNX files."""

@@ -1,0 +1,1 @@
+"""Orders in which to remove channels, one criterion per file."""

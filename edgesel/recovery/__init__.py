@@ -1,0 +1,1 @@
+"""Winning accuracy back after a cut: repair and distillation."""

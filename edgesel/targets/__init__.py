@@ -1,0 +1,1 @@
+"""Timing on this machine and on boards. Never imports torch."""

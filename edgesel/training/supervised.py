@@ -1,0 +1,113 @@
+"""Training a classifier on labels."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils._pytree import tree_leaves
+
+from edgesel.core.preprocessing import Preprocessing
+from edgesel.data.dataset import Data, Split
+from edgesel.training.augmentation import Augmentation, augmented
+from edgesel.training.epochs import History, Schedule, train_epochs
+
+FROM_SCRATCH = Schedule(epochs=40, learning_rate=3e-3, batch_size=32, patience=15, weight_decay=0.05)
+FINE_TUNING = Schedule(epochs=5, learning_rate=1e-3, batch_size=16, patience=5, weight_decay=0.01)
+PIXELS_PER_BATCH = 2**17  # when scoring; larger batches fall out of a CPU's cache
+
+
+def fit(
+    module: nn.Module,
+    data: Data,
+    preprocessing: Preprocessing | None,
+    schedule: Schedule = FROM_SCRATCH,
+    *,
+    augmentation: Augmentation = "shift",
+    checkpoint: Path | None = None,
+    title: str = "Training",
+) -> History:
+    """Train `module` in place, on the device where it is. It ends with the weights that did best on val."""
+    device = device_of(module)
+
+    def loss(indices: np.ndarray) -> torch.Tensor:
+        first, *others = inputs_of(data.train, indices, preprocessing, device)
+        with mixed_precision(device):
+            logits = class_scores(module(channels_last(augmented(first, augmentation)), *others))
+        return F.cross_entropy(logits.float(), labels_of(data.train)[indices].to(device))
+
+    def score() -> float:
+        return accuracy(module, data.val, preprocessing)
+
+    with weights_channels_last(module):
+        return train_epochs(
+            module, len(data.train), loss, score, schedule, title=title, checkpoint=checkpoint
+        )
+
+
+@torch.no_grad()
+def accuracy(module: nn.Module, split: Split, preprocessing: Preprocessing | None) -> float:
+    """In percent, and always in float32."""
+    batches = batches_of(split, preprocessing, device_of(module))
+    predicted = torch.cat([class_scores(module(*batch)).argmax(1) for batch in batches])
+    return percent_correct(predicted, labels_of(split))
+
+
+def percent_correct(predicted: torch.Tensor, labels: torch.Tensor) -> float:
+    return 100 * int((predicted.cpu() == labels).sum()) / len(labels)
+
+
+def batches_of(
+    split: Split, preprocessing: Preprocessing | None, device: torch.device
+) -> Iterator[list[torch.Tensor]]:
+    size = max(4, PIXELS_PER_BATCH // int(np.prod(preprocessing.size))) if preprocessing else 32
+    for start in range(0, len(split), size):
+        indices = np.arange(start, min(start + size, len(split)))
+        yield [channels_last(tensor) for tensor in inputs_of(split, indices, preprocessing, device)]
+
+
+def inputs_of(
+    split: Split, indices: np.ndarray, preprocessing: Preprocessing | None, device: torch.device
+) -> list[torch.Tensor]:
+    return [torch.from_numpy(array).to(device) for array in split.inputs(indices, preprocessing)]
+
+
+def labels_of(split: Split) -> torch.Tensor:
+    return torch.tensor(split.labels)
+
+
+def class_scores(outputs: Any) -> torch.Tensor:
+    """The first output: some models add auxiliary heads or uncertainties after it."""
+    return tree_leaves(outputs)[0].flatten(1)
+
+
+def device_of(module: nn.Module) -> torch.device:
+    return next(module.parameters()).device
+
+
+def channels_last(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.to(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
+
+
+@contextmanager
+def weights_channels_last(module: nn.Module) -> Iterator[None]:
+    for parameter in module.parameters():
+        parameter.data = channels_last(parameter.data)
+    try:
+        yield
+    finally:
+        for parameter in module.parameters():
+            parameter.data, parameter.grad = parameter.data.contiguous(), None
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """bfloat16 where the hardware has it, since it trains about twice as fast; emulated, it is far slower."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.autocast(device.type, torch.bfloat16, enabled=native)

@@ -1,0 +1,188 @@
+"""From any module to a Network, through torch.export."""
+
+import io
+import logging
+import operator as python
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.utils._pytree import tree_leaves, tree_unflatten
+
+from edgesel.core.errors import InputError, gist
+from edgesel.core.preprocessing import ModelCard
+from edgesel.graph.batch_norm import folded
+from edgesel.graph.builder import Builder
+from edgesel.graph.canonical import REWRITES, Captured
+from edgesel.graph.network import Network, mismatch
+from edgesel.graph.nodes import GETITEM, Batch, Graph, Input, Ref, mapped
+
+TOLERANCE = 2e-3
+PLACEMENT = {"device", "layout", "memory_format", "pin_memory"}  # decided where the network runs
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """PyTorch's tracers log whole graphs when they fail; our own error says what matters."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(before)
+
+
+def capture(module: nn.Module, inputs: Sequence[Tensor], card: ModelCard) -> Network:
+    """`module` is in eval mode, and `inputs` have the example batch size. The result shares no weights."""
+    shapes = " and ".join("x".join(map(str, x.shape)) for x in inputs)
+    try:
+        with torch.no_grad():
+            expected = [y for y in tree_leaves(module(*(x.clone() for x in inputs))) if isinstance(y, Tensor)]
+    except Exception as error:
+        raise InputError(
+            f"The model fails on a batch of {shapes} ({gist(error)}). Give its input size with --size, "
+            "or set `model.example_inputs` to a batch of its real inputs. It must accept any batch size."
+        ) from error
+    try:
+        with quietly():
+            network = folded(_translate(_export(module, inputs), inputs, card))
+        with torch.no_grad():
+            difference = mismatch(expected, network.run(inputs))
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"torch.export cannot capture the model ({gist(error)}). Its forward pass must not branch on "
+            "tensor values, call .item() or numpy, or assume a batch size. Move such steps, like non-maximum "
+            "suppression, outside the model."
+        ) from error
+    if not expected or difference > TOLERANCE:
+        raise InputError(
+            "The captured graph does not give the model's outputs. The model must return tensors, and in eval "
+            "mode it must neither draw random numbers nor change its own state."
+        )
+    return network
+
+
+def _export(module: nn.Module, inputs: Sequence[Tensor]) -> torch.export.ExportedProgram:
+    inputs = tuple(x.clone() for x in inputs)
+    sizes = torch.export.ShapesCollection()
+    for x in inputs:
+        sizes[x] = {0: torch.export.Dim.DYNAMIC}
+    with torch.no_grad():
+        program = torch.export.export(module, inputs, dynamic_shapes=sizes)
+    # Functionalising takes longer than the capture, and most models do not need it.
+    return program.run_decompositions({}) if any(map(_hides_dataflow, program.graph.nodes)) else program
+
+
+def _hides_dataflow(node: fx.Node) -> bool:
+    """True for nested graphs, and for in-place writes that another tensor could see."""
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return isinstance(node.target, torch._ops.HigherOrderOperator)
+    if not node.target._schema.is_mutable:
+        return False
+    kind, overload = _op_name(node).split(".")
+    if kind == "copy" or not hasattr(getattr(torch.ops.aten, kind, None), overload):
+        return True
+    written, writer = node.args[0], node
+    while isinstance(written, fx.Node) and isinstance(written.target, torch._ops.OpOverload):
+        if any(_is_view(user) for user in written.users if user is not writer) or _is_view(written):
+            return True
+        if not written.target._schema.is_mutable:
+            return False
+        written, writer = written.args[0], written
+    return True
+
+
+def _is_view(node: fx.Node) -> bool:
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return False
+    schema = node.target._schema
+    return not schema.is_mutable and ("dropout" in schema.name or any(r.alias_info for r in schema.returns))
+
+
+def _op_name(node: fx.Node) -> str:
+    namespace, kind, overload = str(node.target).split(".")
+    if namespace != "aten":
+        raise InputError(f"The model calls the custom operator {node.target}. Move that step outside the model.")
+    return f"{kind if kind.startswith('__') else kind.removesuffix('_')}.{overload}"
+
+
+def _size(size: Any) -> Any:
+    if not isinstance(size, torch.SymInt):
+        return size
+    times, rest = size.node.expr.as_coeff_Mul()
+    if rest == 1:
+        return int(times)
+    if not (rest.is_Symbol and times.is_Integer and size.node.has_hint()):
+        raise ValueError(f"a tensor's size is {size}, which depends on the data")
+    return Batch(int(times))
+
+
+def _shape(value: Any) -> Any:
+    return mapped(lambda x: [_size(n) for n in x.shape] if isinstance(x, Tensor) else None, value)
+
+
+def _translate(program: torch.export.ExportedProgram, inputs: Sequence[Tensor], card: ModelCard) -> Network:
+    builder, values, given = Builder(), dict[str, Any](), list[Input]()
+    stored, first_names = program.state_dict | program.constants, dict[int, str]()
+    for spec in program.graph_signature.input_specs:
+        if spec.kind == InputKind.USER_INPUT:
+            x = inputs[len(given)]
+            name = "input" if len(inputs) == 1 else f"input_{len(given)}"
+            given.append(Input(name, tuple(x.shape[1:]), x.dtype))
+        else:
+            weight = stored[str(spec.target)]
+            # A bare name such as "weight" could clash with a node's.
+            name = first_names.setdefault(id(weight), str(spec.target if "." in str(spec.target) else f"model.{spec.target}"))
+            trainable = spec.kind == InputKind.PARAMETER and weight.is_floating_point()
+            builder.weights[name] = nn.Parameter(weight.detach()) if trainable else weight.detach()
+        values[spec.arg.name] = Ref(name)
+
+    for node in program.graph.nodes:
+        if node.op == "call_function":
+            builder.stem = node.name
+            values[node.name] = _translate_call(builder, node, values)
+
+    results = [
+        builder.spread(values[spec.arg.name]) if spec.arg.name in values else getattr(spec.arg, "value", None)
+        for spec in program.graph_signature.output_specs
+        if spec.kind == OutputKind.USER_OUTPUT
+    ]
+    outputs = mapped(lambda leaf: leaf, tree_unflatten(results, program.call_spec.out_spec))
+    return Network(Graph(tuple(given), tuple(builder.nodes), outputs).bypassing({}), builder.weights, card)
+
+
+def _translate_call(builder: Builder, node: fx.Node, values: dict[str, Any]) -> Any:
+    result = node.meta.get("val")
+    if node.target is python.getitem:
+        parts, index = values[node.all_input_nodes[0].name], node.args[1]
+        return parts[index] if isinstance(parts, list) else builder.emit(GETITEM, self=parts, index=index)
+    if not isinstance(result, Tensor | list | tuple):
+        return _size(result)  # arithmetic on sizes, or an assertion
+
+    def resolve(leaf: Any) -> Any:
+        return values[leaf.name] if isinstance(leaf, fx.Node) else leaf
+
+    op, args = _op_name(node), {}
+    for position, argument in enumerate(node.target._schema.arguments):  # type: ignore[union-attr]
+        given = node.args[position] if position < len(node.args) else node.kwargs.get(argument.name, argument.default_value)
+        args[argument.name] = None if argument.name in PLACEMENT else mapped(resolve, given)
+    first = next((x for x in tree_leaves(node.args) if isinstance(x, fx.Node)), None)
+    before = first.meta["val"] if first else None
+    dtypes = getattr(before, "dtype", None), getattr(result, "dtype", None)
+    call = Captured(op, args, resolve(first), _shape(before), _shape(result), dtypes)
+
+    rewrite = REWRITES.get(op.partition(".")[0])
+    if rewrite is not REWRITES["clone"]:
+        constant = builder.precompute(op, args, call.after if isinstance(result, Tensor) else None)
+    elif call.source.name in builder.weights and dtypes[0] != dtypes[1]:
+        constant = builder.precompute("_to_copy.default", {"self": call.source, "dtype": dtypes[1]}, call.after)
+    else:
+        constant = None
+    return constant or (rewrite and rewrite(builder, call)) or builder.emit(op, **args)

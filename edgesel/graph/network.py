@@ -1,0 +1,127 @@
+"""A graph and its weights, as a module that runs without the source it was captured from."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from edgesel.core.preprocessing import ModelCard
+from edgesel.graph.nodes import DROPOUTS, Batch, Graph, Node, Ref, mapped, operator
+
+Call = Callable[[Node, dict[str, Any]], Any]
+EXAMPLE_BATCH = 2  # at 1, the batch cannot be told from other axes of length 1
+
+
+def execute(node: Node, args: dict[str, Any]) -> Any:
+    return operator(node.op)(**args)
+
+
+class Network(nn.Module):
+    """Weights given as parameters are trainable; the others become buffers."""
+
+    def __init__(self, graph: Graph, weights: dict[str, Tensor], card: ModelCard) -> None:
+        super().__init__()
+        self.graph, self.card = graph, card
+        self.store = nn.Module()
+        self.names = [name for name in weights if name in graph.readers or name in graph.results]
+        for name in self.names:
+            value, key = weights[name].detach().clone(), name.replace(".", "/")
+            if isinstance(weights[name], nn.Parameter):
+                self.store.register_parameter(key, nn.Parameter(value))
+            else:
+                self.store.register_buffer(key, value)
+        last_reader = {name: readers[-1].name for name, readers in graph.readers.items()}
+        self.spent = {
+            node.name: {name for name in node.reads if last_reader[name] == node.name} - set(graph.results)
+            for node in graph.nodes
+        }
+        self.eval()
+
+    @property
+    def weights(self) -> dict[str, Tensor]:
+        return {name: getattr(self.store, name.replace(".", "/")) for name in self.names}
+
+    @property
+    def size(self) -> int:
+        return sum(parameter.numel() for parameter in self.parameters())
+
+    @property
+    def device(self) -> torch.device:
+        return next((weight.device for weight in self.weights.values()), torch.device("cpu"))
+
+    @property
+    def example_inputs(self) -> tuple[Tensor, ...] | None:
+        """Only for inputs that are not one image, as with users' own models."""
+        return None if self.card.preprocessing else self.noise()
+
+    def noise(self, batch: int = EXAMPLE_BATCH) -> tuple[Tensor, ...]:
+        random = torch.Generator().manual_seed(0)
+        draws = [(given, torch.randn(batch, *given.shape, generator=random)) for given in self.graph.inputs]
+        return tuple(
+            (draw if given.dtype.is_floating_point else draw > 0).to(self.device, given.dtype) for given, draw in draws
+        )
+
+    @cached_property
+    def examples(self) -> dict[str, Any]:
+        """Every tensor's shape and type at the example batch, as tensors with no data."""
+
+        def hollow(value: Any) -> Any:
+            return mapped(lambda tensor: torch.empty(tensor.shape, dtype=tensor.dtype, device="meta"), value)
+
+        def note(node: Node, args: dict[str, Any]) -> Any:
+            found[node.name] = hollow(result := execute(node, args))
+            return result
+
+        inputs = self.noise()
+        found = hollow(self.weights | {given.name: x for given, x in zip(self.graph.inputs, inputs, strict=True)})
+        with torch.no_grad():
+            self.run(inputs, note)
+        return found
+
+    def run(self, inputs: Sequence[Tensor], call: Call = execute) -> list[Tensor]:
+        """The outputs as a flat list. `call` stands in for each operator, to watch or alter it."""
+        values = self.weights | {given.name: x for given, x in zip(self.graph.inputs, inputs, strict=True)}
+
+        def resolve(leaf: Any) -> Any:
+            if isinstance(leaf, Ref):
+                return values[leaf.name]
+            return leaf.times * inputs[0].shape[0] if isinstance(leaf, Batch) else leaf
+
+        for node in self.graph.nodes:
+            args = mapped(resolve, node.args)
+            if node.kind in DROPOUTS:
+                args["train"] = self.training
+            elif node.kind == "batch_norm" and args["running_mean"] is not None:
+                args["training"] = self.training
+            elif "device" in args:
+                args["device"] = inputs[0].device
+            values[node.name] = call(node, args)
+            for name in self.spent[node.name]:
+                del values[name]
+        return [values[name] for name in self.graph.results]
+
+    def arrange(self, outputs: Sequence[Any]) -> Any:
+        """Nest flat outputs as the original model did."""
+        remaining = iter(outputs)
+        return mapped(lambda leaf: next(remaining) if isinstance(leaf, Ref) else leaf, self.graph.outputs)
+
+    def forward(self, *inputs: Tensor) -> Any:
+        return self.arrange(self.run(inputs))
+
+
+def like(old: Tensor, new: Tensor) -> Tensor:
+    """`new`, trainable if `old` was."""
+    return nn.Parameter(new.detach()) if isinstance(old, nn.Parameter) else new.detach()
+
+
+def mismatch(expected: Sequence[Any], actual: Sequence[Any]) -> float:
+    """The largest difference between two lists of outputs, as a share of each output's largest value."""
+    worst = 0.0
+    for first, second in zip(expected, actual, strict=True):
+        first, second = (torch.as_tensor(value).detach().cpu().double().nan_to_num() for value in (first, second))
+        if first.shape != second.shape:
+            return float("inf")
+        worst = max(worst, float((first - second).abs().max() / first.abs().max().clamp_min(1e-12)))
+    return worst

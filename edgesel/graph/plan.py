@@ -1,0 +1,15 @@
+"""What to remove from a model. Every method produces one of these."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+Precision = Literal["fp32", "int8", "fp16"]
+
+
+class Plan(BaseModel, frozen=True):
+    version: int = 1
+    kept: dict[str, list[int]] = {}  # output channels of each layer that shrinks, numbered as in the original
+    dropped: list[str] = []  # residual branches, each named after its last layer
+    size: tuple[int, int] | None = None  # None keeps the original's
+    precision: Precision = "fp32"

@@ -1,0 +1,63 @@
+"""Carrying out a plan: smaller tensors, and the sizes written into the graph changed to match."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from edgesel.graph.branches import without
+from edgesel.graph.channels import Channels
+from edgesel.graph.network import Network, like
+from edgesel.graph.nodes import CONVOLUTIONS, TRANSPOSED, Batch, Node
+from edgesel.graph.plan import Plan
+from edgesel.graph.rules import removes_whole_groups
+
+
+@torch.no_grad()
+def prune(channels: Channels, plan: Plan, weights: dict[str, Tensor] | None = None, held: Plan | None = None) -> Network:
+    """A new network. It takes the original's weights, or `weights` that the plan `held` has already cut."""
+    keep, before = channels.mask(plan), channels.mask(held or Plan())
+    weights = dict(weights or channels.network.weights)
+    for name in weights.keys() & channels.weight_tokens.keys():
+        for axis, tokens in channels.weight_tokens[name].items():
+            stays = keep[tokens[before[tokens]]]
+            if not stays.all():
+                index = torch.from_numpy(np.flatnonzero(stays)).to(weights[name].device)
+                weights[name] = like(weights[name], weights[name].index_select(axis, index))
+    graph = channels.network.graph
+    graph = replace(graph, nodes=tuple(_resized(node, channels, keep) for node in graph.nodes))
+    graph = without(graph, [branch for branch in channels.branches if branch.name in plan.dropped] if plan.dropped else [])
+    return Network(graph, weights, channels.network.card)
+
+
+def _resized(node: Node, channels: Channels, keep: np.ndarray) -> Node:
+    layout = channels.layouts.get(node.name)
+    if not layout:
+        return node
+    axis, stays, args = layout.axis, keep[layout.tokens], node.args
+    width, from_end = int(stays.sum()), axis - channels.network.examples[node.name].ndim
+
+    def with_width(sizes: list) -> list:
+        sizes = list(sizes)
+        if from_end >= -len(sizes) and sizes[from_end] != -1:
+            old = sizes[from_end]
+            sizes[from_end] = Batch(old.times * width // len(stays)) if isinstance(old, Batch) else width
+        return sizes
+
+    if node.kind in CONVOLUTIONS | TRANSPOSED:
+        groups, columns = args["groups"], channels.network.examples[node.reads[1]].shape[1]
+        if removes_whole_groups(groups * columns, groups):
+            return node.having(groups=groups * width // len(stays))
+    elif node.kind == "group_norm" and removes_whole_groups(len(stays), args["num_groups"]):
+        return node.having(num_groups=args["num_groups"] * width // len(stays))
+    elif key := next((key for key in ("shape", "size", "normalized_shape") if key in args), None):
+        return node.having(**{key: with_width(args[key])})
+    elif node.kind == "slice" and args["dim"] == axis:
+        start = int(keep[channels.layouts[node.source].tokens[: args["start"]]].sum())
+        return node.having(start=start, end=start + (width - 1) * args["step"] + 1)
+    elif node.kind == "pad" and (place := -2 * from_end - 2) < len(args["pad"]):
+        pad = list(args["pad"])
+        pad[place : place + 2] = int(stays[: pad[place]].sum()), int(stays[len(stays) - pad[place + 1] :].sum())
+        return node.having(pad=pad)
+    return node

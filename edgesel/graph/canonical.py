@@ -21,6 +21,7 @@ class Captured:
     before: Any  # that tensor's shape
     after: Any  # the result's shape, or a list of shapes
     dtypes: tuple[torch.dtype | None, torch.dtype | None]  # before and after
+    alike: bool  # whether all its tensors have the result's shape and type
 
 
 # A rewrite returns what stands for the call's result, or None to keep the call as it is.
@@ -103,6 +104,25 @@ def split(graph: Builder, call: Captured) -> Any:
         parts.append(graph.emit("slice.Tensor", self=call.source, dim=axis, start=start, end=start + shape[axis]))
         start += shape[axis]
     return parts
+
+
+@rewrites("slice_scatter")
+def write_into_slice(graph: Builder, call: Captured) -> Any:
+    """What `y[:, :4] += z` becomes."""
+    axis = call.args["dim"] % len(call.before)
+    if call.args["step"] != 1 or isinstance(size := call.before[axis], Batch):
+        return None
+    start, end, _ = slice(call.args["start"], call.args["end"]).indices(size)
+    head, tail = (
+        [graph.emit("slice.Tensor", self=call.source, dim=axis, start=first, end=last)] if first < last else []
+        for first, last in ((0, start), (end, size))
+    )
+    return graph.emit("cat.default", tensors=[*head, call.args["src"], *tail], dim=axis) if head or tail else call.args["src"]
+
+
+@rewrites("copy")
+def assign(graph: Builder, call: Captured) -> Any:
+    return call.args["src"] if call.alike else None
 
 
 @rewrites("unbind")

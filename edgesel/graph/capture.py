@@ -173,10 +173,12 @@ def _translate_call(builder: Builder, node: fx.Node, values: dict[str, Any]) -> 
     for position, argument in enumerate(node.target._schema.arguments):  # type: ignore[union-attr]
         given = node.args[position] if position < len(node.args) else node.kwargs.get(argument.name, argument.default_value)
         args[argument.name] = None if argument.name in PLACEMENT else mapped(resolve, given)
-    first = next((x for x in tree_leaves(node.args) if isinstance(x, fx.Node)), None)
-    before = first.meta["val"] if first else None
+    tensors = [x for x in node.all_input_nodes if isinstance(x.meta.get("val"), Tensor)]
+    first, before = (tensors[0], tensors[0].meta["val"]) if tensors else (None, None)
     dtypes = getattr(before, "dtype", None), getattr(result, "dtype", None)
-    call = Captured(op, args, resolve(first), _shape(before), _shape(result), dtypes)
+    after = _shape(result)
+    alike = all((_shape(x.meta["val"]), x.meta["val"].dtype) == (after, dtypes[1]) for x in tensors)
+    call = Captured(op, args, resolve(first), _shape(before), after, dtypes, alike)
 
     rewrite = REWRITES.get(op.partition(".")[0])
     if rewrite is not REWRITES["clone"]:

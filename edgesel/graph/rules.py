@@ -173,14 +173,14 @@ def reshape(tracer: Tracer, node: Node) -> Layout | None:
     layout, before, after = tracer.layouts.get(node.source), tracer.shape(node.source), tracer.shape(node.name)
     if not layout:
         return None
-    column = layout.tokens.astype(np.int32).reshape(-1, *[1] * (len(before) - layout.axis - 1))
+    column = np.arange(len(layout.tokens), dtype=np.int32).reshape(-1, *[1] * (len(before) - layout.axis - 1))
     table = np.broadcast_to(column, before).reshape(after)
     for axis in range(table.ndim):
         if (table == (first := table.take([0], axis))).all():
             table = first
     batched = [size == -1 for size in node.args["shape"]]
     axis = max(range(table.ndim), key=lambda a: (table.shape[a] > 1, not batched[a], table.shape[a], a))
-    table = np.moveaxis(table, axis, 0).reshape(table.shape[axis], -1)
+    table = layout.tokens[np.moveaxis(table, axis, 0).reshape(table.shape[axis], -1)]
     return Layout(axis, tracer.tie(table[:, :1], table)[:, 0])
 
 

@@ -1,0 +1,185 @@
+"""INT8 in the QDQ form that onnxruntime fuses: per-channel weights and uint8 activations."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+from onnx import NodeProto, helper, numpy_helper
+
+from edgesel.onnx_io.calibration import Ranges
+from edgesel.onnx_io.draft import Draft
+
+# x86 without VNNI adds pairs of products in 16 bits: 2 * 255 * 64 fits, and 2 * 255 * 127 does not.
+SAFE_WEIGHT = 64
+MOVES_VALUES = {"MaxPool", "Resize", "Slice", "Reshape", "Transpose", "Flatten", "DepthToSpace"}
+COMPUTES = {"Add", "Mul", "Concat", "GlobalAveragePool", "AveragePool", "Sigmoid", "LeakyRelu"}
+HARD = {"HardSwish", "HardSigmoid"}
+SATURATES = {"HardSwish": (-3, np.inf), "HardSigmoid": (-3, 3), "Sigmoid": (-8, 8), "Swish": (-8, np.inf)}
+
+
+@dataclass(frozen=True)
+class Grid:
+    scale: float
+    zero: int
+
+
+class Quantiser:
+    """Finds what can run in integers. The last layers, and all that decodes their results, stay in float."""
+
+    def __init__(self, model: onnx.ModelProto, symmetric: bool = False) -> None:
+        self.model, self.symmetric = model, symmetric
+        self.nodes = list(model.graph.node)
+        self.constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+        self.readers: dict[str, list[NodeProto]] = defaultdict(list)
+        for node in self.nodes:
+            for name in node.input:
+                self.readers[name].append(node)
+        self.outputs = {output.name for output in model.graph.output}
+        self.decoded, feeds_a_layer = set(self.outputs), set[str]()
+        self.layers: list[NodeProto] = []
+        for node in reversed(self.nodes):
+            is_layer, hidden = self._is_layer(node), not feeds_a_layer.isdisjoint(node.output)
+            if is_layer or hidden:
+                feeds_a_layer.update(node.input)
+            if is_layer and hidden:
+                self.layers.insert(0, node)
+            if not is_layer and self.decoded.intersection(node.output):
+                self.decoded.update(node.input)
+
+    def _is_layer(self, node: NodeProto) -> bool:
+        if node.op_type not in ("Conv", "Gemm", "MatMul") or node.input[1] not in self.constants:
+            return False
+        return all(name in self.constants for name in node.input[2:]) and (node.op_type == "Conv" or self.constants[node.input[1]].ndim == 2)
+
+    def activations(self) -> list[str]:
+        """The tensors whose ranges are needed."""
+        asked: Ranges = defaultdict(lambda: (0.0, 1.0))
+        Rewriter(self, asked, 0, weights=False).run()
+        return list(asked)
+
+    def quantise(self, ranges: Ranges, float_layers: int = 0) -> onnx.ModelProto:
+        """`float_layers` leaves the first few in float: they are the sensitive ones in small networks."""
+        return Rewriter(self, ranges, float_layers).run().model(self.model.graph.input, self.model.graph.output)
+
+
+class Rewriter:
+    def __init__(self, found: Quantiser, ranges: Ranges, float_layers: int, weights: bool = True) -> None:
+        self.found, self.ranges, self.weights = found, ranges, weights
+        self.chosen = {layer.output[0] for layer in found.layers[float_layers:]}
+        self.draft = Draft(found.model.opset_import[0].version, "q")
+        self.draft.constants |= found.constants
+        self.rounded: dict[str, tuple[str, Grid]] = {}  # a tensor's value after Q and DQ
+        self.integer: set[str] = set()  # tensors that exist only rounded
+
+    def run(self) -> Draft:
+        for node in self.found.nodes:
+            result, data = node.output[0], node.input[:1] if node.op_type in MOVES_VALUES else node.input
+            if result in self.integer:
+                continue  # an activation that its producer's range has absorbed
+            follows = result not in self.found.decoded and self.integer.intersection(data)
+            follows = follows and not self.found.constants.keys() & set(data)
+            if result in self.chosen:
+                self.layer(node)
+            elif follows and node.op_type in MOVES_VALUES:
+                source, grid = self.rounded[data[0]]
+                self.keep(result, self.copy(node, source, *node.input[1:]), grid)
+            elif follows and node.op_type in COMPUTES:
+                self.finish(result, self.copy(node, *(self.read(name)[0] for name in data)))
+            elif follows and node.op_type in HARD and not self.found.symmetric and self.is_standard(node):
+                self.hard_activation(node)
+            else:
+                inputs = [self.rounded[name][0] if name in self.integer else name for name in node.input]
+                self.draft.nodes.append(helper.make_node(node.op_type, inputs, node.output, self.draft.name()))
+                self.draft.nodes[-1].attribute.extend(node.attribute)
+        return self.draft
+
+    def copy(self, node: NodeProto, *inputs: str) -> str:
+        result = self.draft.add(node.op_type, *inputs)
+        self.draft.nodes[-1].attribute.extend(node.attribute)
+        return result
+
+    def grid(self, low: float, high: float) -> Grid:
+        low, high = min(low, 0), max(high, 1e-6)
+        if self.found.symmetric:
+            return Grid(max(-low, high) / 127, 0)
+        return Grid((high - low) / 255, round(-255 * low / (high - low)))
+
+    def on(self, grid: Grid) -> tuple[str, str]:
+        kind = np.int8 if self.found.symmetric else np.uint8
+        return self.draft.constant(grid.scale, np.float32), self.draft.constant(grid.zero, kind)
+
+    def through(self, value: str, grid: Grid) -> str:
+        scale = self.on(grid)
+        return self.draft.add("DequantizeLinear", self.draft.add("QuantizeLinear", value, *scale), *scale)
+
+    def keep(self, name: str, value: str, grid: Grid) -> None:
+        self.rounded[name] = self.through(value, grid), grid
+        self.integer.add(name)
+
+    def read(self, name: str) -> tuple[str, Grid]:
+        if name not in self.rounded:
+            grid = self.grid(*self.ranges[name])
+            self.rounded[name] = self.through(name, grid), grid
+        return self.rounded[name]
+
+    def finish(self, name: str, value: str) -> None:
+        """Round a result. A ReLU after it is absorbed, and values that the next step flattens are not kept."""
+        readers = self.found.readers[name]
+        if len(readers) == 1 and self.is_rectifier(readers[0]) and readers[0].output[0] not in self.found.outputs:
+            name = readers[0].output[0]
+            value = self.copy(readers[0], value, *readers[0].input[1:]) if self.found.symmetric else value
+            self.keep(name, value, self.grid(*self.ranges[name]))
+            return
+        kinds = sorted(reader.op_type for reader in readers)
+        if kinds == ["Mul", "Sigmoid"] and readers[0].output[0] in readers[1].input:
+            kinds = ["Swish"]
+        flat = len(kinds) == 1 and self.is_standard(readers[0])
+        limits = SATURATES.get(kinds[0], (-np.inf, np.inf)) if flat else (-np.inf, np.inf)
+        self.keep(name, value, self.grid(*np.clip(self.ranges[name], *limits)))
+
+    def is_rectifier(self, node: NodeProto) -> bool:
+        floor = self.found.constants.get(node.input[1]) if node.op_type == "Clip" and len(node.input) > 1 else None
+        return node.op_type == "Relu" or (floor is not None and floor == 0)
+
+    @staticmethod
+    def is_standard(node: NodeProto) -> bool:
+        return node.op_type != "HardSigmoid" or any(a.name == "alpha" and np.isclose(a.f, 1 / 6) for a in node.attribute)
+
+    def hard_activation(self, node: NodeProto) -> None:
+        """onnxruntime has no integer kernel for these, but rounding x + 3 onto 0-6 is the hard sigmoid."""
+        x, unit = self.rounded[node.input[0]][0], Grid(1 / 255, 0)
+        three = self.draft.add("DequantizeLinear", self.draft.constant([255], np.uint8), *self.on(Grid(3 / 255, 0)))
+        steps = self.draft.add("QuantizeLinear", self.draft.add("Add", x, three), *self.on(Grid(6 / 255, 0)))
+        gate = self.draft.add("DequantizeLinear", steps, *self.on(unit))
+        if node.op_type == "HardSwish":
+            self.finish(node.output[0], self.draft.add("Mul", x, gate))
+        else:
+            self.rounded[node.output[0]] = gate, unit
+            self.integer.add(node.output[0])
+
+    def layer(self, node: NodeProto) -> None:
+        source, grid = self.read(node.input[0])
+        value = self.copy(node, source, *self.parameters(node, grid.scale) if self.weights else ())
+        if node.op_type == "MatMul" or node.output[0] in self.found.outputs:
+            self.draft.nodes[-1].output[0] = node.output[0]
+        else:
+            self.finish(node.output[0], value)
+
+    def parameters(self, node: NodeProto, input_scale: float) -> list[str]:
+        weight, *bias = (self.found.constants[name] for name in node.input[1:])
+        settings = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+        axis = int(node.op_type != "Conv" and not settings.get("transB"))
+        depthwise = node.op_type == "Conv" and settings.get("group", 1) == len(weight) > 1 and weight.shape[1] == 1
+        largest = 127 if depthwise or self.found.symmetric else SAFE_WEIGHT
+        scale = np.abs(weight).max(tuple(a for a in range(weight.ndim) if a != axis), keepdims=True) / largest
+        floor = np.abs(bias[0]).reshape(scale.shape) / input_scale / 2**30 if bias else 0  # the bias must fit in int32
+        scale = np.maximum(np.maximum(scale, floor), 1e-12).astype(np.float32)
+
+        def stored(values: np.ndarray, step: np.ndarray, kind: type, axis: int) -> str:
+            parts = np.rint(values / step).astype(kind), step.ravel(), np.zeros(step.size, kind)
+            return self.draft.add("DequantizeLinear", *map(self.draft.constant, parts), axis=axis)
+
+        if not bias or self.found.symmetric:  # TensorRT 8 refuses an int32 bias
+            return [stored(weight, scale, np.int8, axis), *node.input[2:]]
+        return [stored(weight, scale, np.int8, axis), stored(bias[0], scale.ravel() * np.float32(input_scale), np.int32, 0)]

@@ -25,12 +25,16 @@ class Device(BaseModel, frozen=True):
     @property
     def key(self) -> str:
         """The same wherever timings can stand in for each other."""
-        return hashlib.sha256(self.model_dump_json(exclude={"remote"}).encode()).hexdigest()[:16]
+        return hashlib.sha256(self.model_dump_json(exclude={"remote", "cores"}).encode()).hexdigest()[:16]
+
+    @property
+    def hardware_and_runtime(self) -> str:
+        return ", ".join(
+            filter(None, (self.name, self.power_mode, f"onnxruntime {self.onnxruntime}", self.provider))
+        )
 
     def __str__(self) -> str:
-        threads = f"{self.threads} thread{'s' * (self.threads != 1)}"
-        parts = (self.name, self.power_mode, f"onnxruntime {self.onnxruntime}", self.provider, threads)
-        return ", ".join(filter(None, parts))
+        return f"{self.hardware_and_runtime}, {self.threads} thread{'s' * (self.threads != 1)}"
 
 
 class Timing(BaseModel, frozen=True):

@@ -5,10 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
+from PIL import Image
 
 from edgesel.core.preprocessing import Preprocessing
 
 IGNORED = -1  # the label of mask pixels that count for no class
+
+Kind = Literal["classes", "masks", "unlabelled"]
 
 
 class Split(ABC):
@@ -34,13 +37,17 @@ class Split(ABC):
     @abstractmethod
     def subset(self, indices: np.ndarray) -> "Split": ...
 
+    def picture(self, index: int) -> Image.Image | None:
+        """The example as a person would see it, or None where it is not an image."""
+        return None
+
 
 @dataclass(frozen=True)
 class Data:
     train: Split
     val: Split
     test: Split | None
-    kind: Literal["classes", "masks", "unlabelled"]
+    kind: Kind
     class_names: list[str] | None = None
     # False for tensors that arrive ready for the model: edgesel cannot say how to make them at another size.
     resizable: bool = True

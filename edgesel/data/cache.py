@@ -1,0 +1,37 @@
+"""One bounded store of decoded pixels for the whole process, so that memory does not grow with the data."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable
+
+import numpy as np
+
+ENTRY_OVERHEAD = 500  # bytes of Python objects around each array, which matter for small images
+
+
+class PixelCache:
+    """Forgets the least recently used arrays beyond `limit` bytes."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.size = 0
+        self._arrays: OrderedDict[Hashable, np.ndarray] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable) -> np.ndarray | None:
+        with self._lock:
+            array = self._arrays.get(key)
+            if array is not None:
+                self._arrays.move_to_end(key)
+            return array
+
+    def put(self, key: Hashable, array: np.ndarray) -> None:
+        with self._lock:
+            if key not in self._arrays:
+                self._arrays[key] = array
+                self.size += array.nbytes + ENTRY_OVERHEAD
+            while self.size > self.limit:
+                self.size -= self._arrays.popitem(last=False)[1].nbytes + ENTRY_OVERHEAD
+
+
+CACHE = PixelCache(limit=1_200_000_000)

@@ -1,0 +1,117 @@
+"""The split behind every reader: rows of a store, with their labels or masks."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+from PIL import Image
+
+from edgesel.core.errors import InputError
+from edgesel.core.preprocessing import Preprocessing
+from edgesel.data import pixels
+from edgesel.data.cache import CACHE
+from edgesel.data.dataset import Kind, Split
+from edgesel.data.stores import Store
+
+DECODING_THREADS = min(4, os.cpu_count() or 1)
+THREADS_FROM_PIXELS = 128 * 128  # smaller images spend their time in Python, where threads only queue
+
+
+@dataclass(eq=False)
+class ImageSplit(Split):
+    images: Store
+    rows: np.ndarray
+    labels: np.ndarray | None = None
+    masks: Store | None = None
+    mask_classes: np.ndarray = field(default_factory=lambda: np.arange(256))  # by stored value
+
+    @classmethod
+    def of(cls, images: Store, labels: np.ndarray | None = None, masks: Store | None = None) -> Self:
+        return cls(images, np.arange(len(images)), labels, masks)
+
+    @property
+    def kind(self) -> Kind:
+        return "masks" if self.masks is not None else "unlabelled" if self.labels is None else "classes"
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def inputs(self, indices: np.ndarray, preprocessing: Preprocessing | None) -> tuple[np.ndarray, ...]:
+        if preprocessing is None:
+            raise InputError(
+                "The data holds images, but the model does not take one image of a known size. "
+                "In Python, pass a Dataset of ready tensors."
+            )
+        shape = pixels.shape_of(preprocessing)
+        geometry = (self.images.key, shape, preprocessing.crop_pct, preprocessing.interpolation)
+
+        def make(row: int) -> np.ndarray:
+            source = self.images.source(row)
+            ready = pixels.prepare(source, preprocessing)
+            if ready is not source:
+                CACHE.put((geometry, row), ready)
+            return ready
+
+        rows = self.rows[indices].tolist()
+        batch = np.empty((len(rows), *shape), np.uint8)
+        for place, ready in enumerate(_gather(self.images, rows, geometry, make)):
+            batch[place] = ready
+        return (pixels.normalise(batch, preprocessing),)
+
+    def targets(self, indices: np.ndarray, preprocessing: Preprocessing | None) -> Any:
+        if self.labels is not None:
+            return self.labels[indices]
+        rows, masks = self.rows[indices].tolist(), self.masks
+        if masks is None:
+            return [self.images.target(row) for row in rows]
+        geometry = (masks.key, preprocessing and (preprocessing.size, preprocessing.crop_pct))
+
+        def make(row: int) -> np.ndarray:
+            values = pixels.mask_values(masks.open(row), masks.name(row))
+            if preprocessing is not None:
+                values = np.asarray(pixels.fit(Image.fromarray(values), preprocessing, "nearest"))
+            CACHE.put((geometry, row), values)
+            return values
+
+        return self.mask_classes.take(np.stack(_gather(masks, rows, geometry, make)), mode="clip")
+
+    def name(self, index: int) -> str:
+        return self.images.name(int(self.rows[index]))
+
+    def subset(self, indices: np.ndarray) -> Self:
+        labels = None if self.labels is None else self.labels[indices]
+        return replace(self, rows=self.rows[indices], labels=labels)
+
+    def picture(self, index: int) -> Image.Image | None:
+        return Image.fromarray(self.images.source(int(self.rows[index]))).convert("RGB")
+
+
+@dataclass
+class Found:
+    """What a reader found, before the classes are settled and the splits completed."""
+
+    splits: dict[str, ImageSplit]  # under train, val and test; data without splits is all train
+    class_names: list[str] | None = None  # what the labels index; None where they are plain numbers
+    notes: list[str] = field(default_factory=list)
+    resizable: bool = True
+
+
+def _gather(
+    store: Store, rows: list[int], geometry: tuple, make: Callable[[int], np.ndarray]
+) -> list[np.ndarray]:
+    arrays: list[Any] = [CACHE.get((geometry, row)) for row in rows]
+    missing = [place for place, array in enumerate(arrays) if array is None]
+    if not missing:
+        return arrays
+    wanted = [rows[place] for place in missing]
+    if store.thread_safe and len(wanted) > 2 and store.typical_pixels >= THREADS_FROM_PIXELS:
+        with ThreadPoolExecutor(DECODING_THREADS) as pool:
+            made = list(pool.map(make, wanted))
+    else:
+        made = [make(row) for row in wanted]
+    for place, array in zip(missing, made, strict=True):
+        arrays[place] = array
+    return arrays

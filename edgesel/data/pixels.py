@@ -1,0 +1,101 @@
+"""From an image file to a model's input: decode, convert, resize, normalise."""
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from edgesel.core.errors import InputError, gist
+from edgesel.core.preprocessing import Preprocessing
+
+MAX_PIXELS = 80_000_000
+
+
+def decode(path: str) -> Image.Image:
+    """The image, upright, in the mode that it was saved in."""
+    too_large = InputError(f"{path} has more than {MAX_PIXELS // 10**6} megapixels. Shrink or tile it.")
+    try:
+        with Image.open(path) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise too_large
+            image.load()
+            ImageOps.exif_transpose(image, in_place=True)
+    except Image.DecompressionBombError as error:
+        raise too_large from error
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        raise InputError(f"Cannot read the image {path} ({gist(error)}). Replace or remove it.") from error
+    if image.mode == "F":
+        raise InputError(f"{path} holds floats, whose range is unknown. Save it with 8 or 16 bits.")
+    return image
+
+
+def eight_bit(image: Image.Image) -> Image.Image:
+    """Grey or RGB. Grey stays grey, which takes a third of the memory and of the time to resize."""
+    if image.mode.startswith("I"):  # Pillow would clip 16 bits at 255 instead of scaling them
+        return Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
+    if image.mode in ("L", "RGB"):
+        return image
+    image = image.convert("RGBA") if image.mode == "P" else image  # else transparent palettes warn
+    return image.convert("L" if image.mode in ("1", "LA") else "RGB")
+
+
+def fit(image: Image.Image, preprocessing: Preprocessing, interpolation: str) -> Image.Image:
+    """Resize and crop, rounding as torchvision and timm do."""
+    height, width = preprocessing.size
+    resample = Image.Resampling[interpolation.upper()]
+    if preprocessing.crop_pct >= 1:
+        return image.resize((width, height), resample)
+    covered_width, covered_height = (int(side / preprocessing.crop_pct + 1e-6) for side in (width, height))
+    image = image.resize(
+        (
+            max(covered_width, image.width * covered_height // image.height),
+            max(covered_height, image.height * covered_width // image.width),
+        ),
+        resample,
+    )
+    left, top = round((image.width - width) / 2), round((image.height - height) / 2)
+    return image.crop((left, top, left + width, top + height))
+
+
+def shape_of(preprocessing: Preprocessing) -> tuple[int, ...]:
+    """The shape of one image's pixels, once they are ready to be normalised."""
+    if preprocessing.channels not in (1, 3):
+        raise InputError(
+            f"The model takes {preprocessing.channels} channels, but images are read as grey or RGB. "
+            "In Python, pass a Dataset of ready tensors."
+        )
+    return preprocessing.size if preprocessing.channels == 1 else (*preprocessing.size, 3)
+
+
+def prepare(source: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
+    """uint8 pixels with the model's size and channels."""
+    if preprocessing.crop_pct >= 1 and source.shape == shape_of(preprocessing):
+        return source
+    image = Image.fromarray(source)
+    if preprocessing.channels == 1:
+        return np.asarray(fit(image.convert("L"), preprocessing, preprocessing.interpolation))
+    image = fit(image, preprocessing, preprocessing.interpolation)
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def normalise(batch: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
+    """uint8 NHWC to float32 NCHW, left channels-last in memory."""
+    height, width = preprocessing.size
+    mean, std = np.array(preprocessing.mean), np.array(preprocessing.std)
+    # Tiled along a whole row, because numpy broadcasts slowly over a last axis of three.
+    scale, shift = (np.tile(values, width).astype(np.float32) for values in (1 / (255 * std), mean / std))
+    rows = batch.reshape(-1, len(scale)).astype(np.float32)
+    rows *= scale
+    rows -= shift
+    return rows.reshape(len(batch), height, width, preprocessing.channels).transpose(0, 3, 1, 2)
+
+
+def mask_values(mask: Image.Image, name: str) -> np.ndarray:
+    """The numbers that a mask stores: a palette's indices, not its colours."""
+    values = np.asarray(mask)
+    if values.ndim == 3:
+        if values.shape[2] >= 3 and (values[..., :3] != values[..., :1]).any():
+            raise InputError(
+                f"The mask {name} is in colour, and nothing says which colour is which class. "
+                "Save masks as grey or palette PNGs whose values are class numbers."
+            )
+        values = values[..., 0]
+    return values.astype(np.uint8 if values.itemsize == 1 else np.uint16)

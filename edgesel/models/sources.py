@@ -1,0 +1,145 @@
+"""The one way in for every form of model."""
+
+import copy
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from edgesel.core.errors import InputError, gist
+from edgesel.core.preprocessing import ModelCard, Preprocessing
+from edgesel.models.builtin import BUILT_IN
+from edgesel.models.checkpoints import load_checkpoint
+from edgesel.models.factories import build_from_factory
+from edgesel.models.heads import fit_head
+from edgesel.models.input_format import Numbers, Size, choose_preprocessing, parse_options
+from edgesel.models.zoos import ZOOS, build_stock
+
+WEIGHT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".tar")
+MAX_MODEL_BYTES = 2**31  # what one ONNX file can hold
+
+
+@dataclass
+class Source:
+    module: nn.Module  # edgesel's own copy: eval mode, on the CPU, float32
+    name: str
+    preprocessing: Preprocessing
+    class_names: list[str] | None
+    example_inputs: tuple[Tensor, ...] | None  # batch first; only for several or non-image inputs
+    notes: list[str]
+
+
+def load_model(
+    model: str | Path | nn.Module,
+    *,
+    weights: str | Path | None = None,
+    size: Size | None = None,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
+    classes: int | None = None,
+    trained: bool = True,
+) -> Source:
+    """Build a model and decide its preprocessing.
+
+    `classes` replaces a head of any other size with a fresh one, and `trained=False` allows random
+    weights where no others can be had. Both are for training.
+    """
+    options = parse_options(size, mean, std)
+    notes: list[str] = []
+    if isinstance(model, nn.Module):
+        module = _copy(_unwrap(model))
+        name = type(module).__name__
+    elif isinstance(model, str | Path):
+        name = str(model)
+        module = _unwrap(_build(name, options, classes, weights is not None, trained, notes))
+    else:
+        raise InputError(f"A {type(model).__name__} is not a model. Pass an nn.Module, or a model's name.")
+    module = module.cpu().float().eval()
+    if weights is not None:
+        notes += load_checkpoint(module, Path(weights).expanduser())
+    if (held := sum(weight.nbytes for weight in module.parameters())) >= MAX_MODEL_BYTES:
+        raise InputError(f"{name} has {held / 2**30:.1f} GB of weights, and an ONNX file holds under 2 GB.")
+    preprocessing = choose_preprocessing(module, options, notes)
+    example_inputs, class_names = _example_inputs(module), _class_names(module)
+    if classes is not None:
+        example = example_inputs or (torch.zeros(1, preprocessing.channels, *preprocessing.size),)
+        if fit_head(module, classes, example):
+            class_names = None
+            notes.append(f"The model has a new, untrained head for {classes} classes.")
+    return Source(module, name, preprocessing, class_names, example_inputs, notes)
+
+
+def _build(
+    spec: str,
+    options: dict[str, Any],
+    classes: int | None,
+    has_weights: bool,
+    trained: bool,
+    notes: list[str],
+) -> nn.Module:
+    place, _, name = spec.partition(":")
+    if place in ZOOS:
+        return build_stock(place, name, download=not has_weights, trained=trained, notes=notes)
+    if spec.lower().endswith(WEIGHT_SUFFIXES):
+        raise InputError(
+            f"{spec} is a checkpoint, which does not say how to build the model. Name the architecture too: "
+            f"timm:NAME --weights {spec}, or FILE.py:FACTORY --weights {spec}."
+        )
+    if spec.endswith(".py"):
+        raise InputError(f"Say which function or class in {spec} builds the model: {spec}:NAME.")
+    if spec.lower().endswith(".onnx"):
+        raise InputError(f"{spec} can be timed with `edgesel bench`, but pruning needs the PyTorch model.")
+    if name:
+        return build_from_factory(spec)
+    if spec not in BUILT_IN:
+        raise InputError(
+            f"There is no model called {spec!r}. Use timm:NAME, torchvision:NAME, FILE.py:FACTORY, "
+            f"package.module:FACTORY, {', '.join(BUILT_IN)}, or what `edgesel train` wrote."
+        )
+    if trained and not has_weights:
+        notes.append(f"{spec} has random weights. Run `edgesel train {spec}` to train it.")
+    channels = max(len(options.get(key, ())) for key in ("mean", "std")) or 3
+    size = options.get("size", (32, 32))
+    module = BUILT_IN[spec](classes or 10, channels, size)
+    if not hasattr(module, "pretrained_cfg"):
+        config: Any = {"input_size": (channels, *size), "mean": (0.5,) * channels, "std": (0.5,) * channels}
+        module.pretrained_cfg = config
+    return module
+
+
+def _unwrap(module: nn.Module) -> nn.Module:
+    if isinstance(module, torch.jit.ScriptModule):
+        raise InputError("A TorchScript module cannot be pruned. Pass the nn.Module that it was made from.")
+    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return _unwrap(module.module)
+    compiled = dict(module.named_children()).get("_orig_mod")
+    return module if compiled is None else _unwrap(compiled)
+
+
+def _copy(module: nn.Module) -> nn.Module:
+    # deepcopy refuses tensors that are still tied to a forward pass, such as a remembered feature map.
+    kept = (value for part in module.modules() for value in vars(part).values() if isinstance(value, Tensor))
+    try:
+        return copy.deepcopy(module, {id(t): t.detach().clone() for t in kept if not t.is_leaf})
+    except Exception as error:
+        raise InputError(
+            f"Cannot copy the model ({gist(error)}). Remove the attribute that copy.deepcopy refuses."
+        ) from error
+
+
+def _example_inputs(module: nn.Module) -> tuple[Tensor, ...] | None:
+    given = getattr(module, "example_inputs", None)
+    if given is None:
+        return None
+    inputs = tuple(given) if isinstance(given, tuple | list) else (given,)
+    if not inputs or not all(isinstance(value, Tensor) and value.ndim for value in inputs):
+        raise InputError("model.example_inputs must be a tuple of tensors, each with the batch first.")
+    return tuple((value.float() if value.is_floating_point() else value).detach().cpu() for value in inputs)
+
+
+def _class_names(module: nn.Module) -> list[str] | None:
+    card = getattr(module, "card", None)
+    names = card.class_names if isinstance(card, ModelCard) else getattr(module, "class_names", None)
+    return [str(name) for name in names] if isinstance(names, list | tuple) and names else None

@@ -84,6 +84,7 @@ def write_bundle(
     }
     for name, content in files.items():
         write_atomically(Path(folder, name), content)
+    Path(folder, output).unlink(missing_ok=True)  # results of the bundle that this one replaces
 
 
 def read_results(path: str | Path) -> Results:

@@ -204,7 +204,7 @@ def jetson_sensors() -> Json:
 
 
 def sensors() -> Json:
-    """`throttling` lists what holds the board back now; `since_boot` counts it, so it catches short spells."""
+    """`throttling` lists what holds the board back now; `since_boot` also catches short spells."""
     heat = read("sys/class/thermal/thermal_zone0/temp")
     found: Json = {"temperature_c": int(heat) / 1000} if heat.isdigit() else {}
     own = pi_sensors() if "Raspberry Pi" in board() else jetson_sensors() if is_jetson() else {}
@@ -313,7 +313,7 @@ def blaming(index: int, device: Json) -> Iterator[None]:
 
 
 class Loaded:
-    """A session, and what went wrong with it. `device` is `describe`'s, plus `scratch` and `cache` folders."""
+    """A session, and what went wrong with it. `device` is `describe`'s, plus `scratch` and `cache`."""
 
     def __init__(self, model: bytes, device: Json, spin: bool = True) -> None:
         ort, self.card, self.provider = runtime(), card(model), device["provider"]
@@ -388,7 +388,9 @@ def noise(entry: Any, size: Optional[Sequence[int]]) -> Any:
     import numpy as np
 
     guesses = [1, None, *size] if size and len(entry.shape) == 4 else [1] + [None] * len(entry.shape)
-    shape = [dim if isinstance(dim, int) and dim > 0 else guess for dim, guess in zip(entry.shape, guesses)]
+    shape: List[Any] = [
+        dim if isinstance(dim, int) and dim > 0 else guess for dim, guess in zip(entry.shape, guesses)
+    ]
     if None in shape:
         raise Failure(
             f"input {entry.name} has the open shape {entry.shape}. Pass --size, or export a fixed one."
@@ -437,7 +439,7 @@ def time_models(models: Sequence[bytes], device: Json, seconds: float, size: Any
         elapsed = time.perf_counter() - began
     problems = throttling(readings)
     heat = max((reading["temperature_c"] for reading in readings if "temperature_c" in reading), default=None)
-    # Power sensors are too slow to tell interleaved models apart, and the outer readings are of an idle board.
+    # Power sensors are too slow to tell interleaved models apart. The outer readings are of an idle board.
     power = [reading["watts"] for reading in readings[1:-2] if "watts" in reading and len(loaded) == 1]
     watts = statistics.mean(power) if power else None
     timings = []
@@ -555,7 +557,7 @@ def explain(error: Exception) -> Json:
 
 def crash(number: int) -> str:
     causes: Dict[int, str] = {
-        signal.SIGILL: "The runtime was built for a newer processor. Install another; 1.21.0 fails on a Pi 4.",
+        signal.SIGILL: "The runtime needs a newer processor. Install another; 1.21.0 fails on a Pi 4.",
         signal.SIGKILL: "It probably ran out of memory. Time fewer or smaller models, or add swap.",
     }
     cure = causes.get(number, "Check its power supply, and try another version of onnxruntime.")

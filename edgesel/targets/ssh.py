@@ -7,6 +7,7 @@ import subprocess
 from dataclasses import dataclass
 from urllib.parse import parse_qsl
 
+from edgesel.core import progress
 from edgesel.core.errors import InputError, TargetError
 from edgesel.targets import runner
 from edgesel.targets.piped import BOOTSTRAP, PipedTarget
@@ -62,15 +63,15 @@ class Address:
         if started:
             return f"Lost the connection to {host} ({said}). Check the board's power and network, then rerun."
         if "IDENTIFICATION HAS CHANGED" in errors:
-            return f"The host key of {host} has changed. `ssh {login}` shows how to replace it, if you expected that."
+            return f"The host key of {host} has changed. If you expected that, see `ssh {login}`."
         if "Host key verification failed" in errors:
             return f"The host key of {host} is not known. Run `ssh {login}` once and check its fingerprint."
         if code == 255 and re.search("Permission denied|authentication failures", errors):
-            return f"{host} refused your key. Install it with `ssh-copy-id {login}`, or unlock it with `ssh-add`."
+            return f"{host} refused your key. Run `ssh-copy-id {login}`, or unlock it with `ssh-add`."
         if code == 255:
             return f"Cannot reach {host} ({said}). Check the name, and that the board is on with SSH enabled."
         return (
-            f"Cannot start Python 3.6 or later on {host} ({said}). Run the board's set-up script from deploy/, "
+            f"Cannot start Python 3.6 or later on {host} ({said}). Run its set-up script from deploy/, "
             "or add ?python=PATH to the address."
         )
 
@@ -79,7 +80,7 @@ def open_ssh(spec: str, threads: int | None) -> PipedTarget:
     address = Address.parse(spec)
     if not shutil.which("ssh"):
         raise TargetError("There is no `ssh` on the PATH. Install OpenSSH's client.")
-    return PipedTarget(
+    target = PipedTarget(
         address.provider,
         threads,
         command=address.command(),
@@ -87,3 +88,6 @@ def open_ssh(spec: str, threads: int | None) -> PipedTarget:
         remote=True,
         cache=address.cache,
     )
+    if target.device.system and (address.provider, target.device.provider) == ("auto", "cpu"):
+        progress.note("This Jetson's onnxruntime has no GPU provider, so models run on its CPU.")
+    return target

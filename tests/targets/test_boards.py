@@ -11,9 +11,11 @@ from edgesel.targets.connect import open_target
 from tests.standins import script, write_files
 from tests.targets.graphs import images, network
 
-NANO = "RAM 330/3964MB GR3D_FREQ 7% CPU@23C PMIC@100C GPU@22.5C POM_5V_IN 933/900 POM_5V_GPU 40/0 POM_5V_CPU 84/84"
-AGX = "04-11-2025 10:36:27 GR3D_FREQ 0%@[0,0] CPU@44.5C GPU@-256C VDD_GPU_SOC 2340mW/1mW VIN_SYS_5V0 4025mW/1mW NC 9mW/9mW"
-PMIC = "VDD_CORE_A current(7)=2.0A\n3V3_SYS_A current(1)=0.1A\n3V3_SYS_V volt(9)=3.0V\nVDD_CORE_V volt(15)=0.75V\n"
+NANO = "RAM 330/3964MB GR3D_FREQ 7% CPU@23C PMIC@100C GPU@22.5C POM_5V_IN 933/900 POM_5V_CPU 84/84"
+AGX = "04-11-2025 10:36:27 GR3D_FREQ 0%@[0,0] CPU@44.5C GPU@-256C "
+AGX += "VDD_GPU_SOC 2340mW/1mW VIN_SYS_5V0 4025mW/1mW NC 9mW/9mW"
+PMIC = "VDD_CORE_A current(7)=2.0A\n3V3_SYS_A current(1)=0.1A\n"
+PMIC += "3V3_SYS_V volt(9)=3.0V\nVDD_CORE_V volt(15)=0.75V\n"
 
 
 @pytest.fixture

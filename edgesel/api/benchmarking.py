@@ -1,0 +1,132 @@
+"""`bench`: time ONNX files side by side. Needs neither torch nor onnx."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from edgesel.core import progress
+from edgesel.core.errors import InputError
+from edgesel.targets.connect import check_threads, open_target
+from edgesel.targets.device import Device, Timing
+from edgesel.targets.onnx_files import Files, card_of, listed, read_onnx_files
+from edgesel.targets.quantities import parse_duration, parse_size
+from edgesel.targets.runner import speedup, with_footprint
+from edgesel.targets.steadiness import unsteadiness
+from edgesel.targets.target import ModelError, Size, Target
+
+SECONDS_EACH = 2.0
+
+
+class Row(Timing, frozen=True):
+    """One file at one thread count."""
+
+    file: str
+    threads: int
+    precision: str
+    size_mb: float
+    latency_ms: float  # the median, under the name that `search` gives it
+    speedup: float  # over the first file, at the same thread count
+    speedup_error: float | None  # half of the 95% interval; None for the first file
+    accuracy: float | None = None  # in percent
+    sustained: Timing | None = None
+
+
+class Benchmark(BaseModel, frozen=True):
+    device: Device
+    state: dict[str, Any]
+    models: list[Row]
+    clean: bool  # whether no row has a problem
+    metric: str | None = None
+    split: str | None = None
+
+
+def _thread_counts(threads: int | str | Sequence[int] | None) -> list[int | None]:
+    if isinstance(threads, str):
+        counts: list[Any] = [int(part) if part.strip().isdecimal() else part for part in threads.split(",")]
+    else:
+        counts = list(threads) if isinstance(threads, Sequence) else [threads]
+    for count in counts:
+        check_threads(count)
+    return counts or [None]
+
+
+@contextmanager
+def _naming(*names: str) -> Iterator[None]:
+    try:
+        yield
+    except ModelError as error:
+        raise InputError(f"{names[error.index]}: {error.reason}") from error
+
+
+def _rows(
+    target: Target, models: dict[str, bytes], seconds: float, sustained: float, size: Size
+) -> Iterator[Row]:
+    with progress.stage("Timing", seconds * len(models), timed=True), _naming(*models):
+        timings = target.time(list(models.values()), seconds * len(models), size)
+    for (name, model), timing in zip(models.items(), timings, strict=True):
+        with progress.stage(f"Running {name} alone", sustained or 1, timed=True), _naming(name):
+            alone = target.time_alone(model, sustained, size)
+        merged = with_footprint(timing.model_dump(), alone.model_dump())
+        merged["problems"] += unsteadiness(timing) + (
+            unsteadiness(alone, "sustained run") if sustained else []
+        )
+        ratio, error = speedup(timings[0].model_dump(), merged)
+        yield Row(
+            **merged,
+            file=name,
+            threads=target.device.threads,
+            precision=card_of(model).precision,
+            size_mb=len(model) / 1e6,
+            latency_ms=timing.median_ms,
+            speedup=ratio,
+            speedup_error=None if timing is timings[0] else error,
+            sustained=alone if sustained else None,
+        )
+
+
+def bench(
+    files: Files,
+    *more_files: str | Path,
+    target: str = "cpu",
+    threads: int | str | Sequence[int] | None = None,
+    data: str | Path | None = None,
+    seconds: float | str = SECONDS_EACH,
+    sustained: float | str | None = None,
+    size: int | str | tuple[int, int] | None = None,
+    seed: int = 0,
+) -> Benchmark:
+    """Times each file for `seconds`, in turns with the others, and compares it with the first.
+
+    Several `threads` repeat that for each count. `sustained` then runs each file alone for that long, to
+    show whether the target keeps its speed. `data` adds accuracy, computed on the target.
+    """
+    counts, each = _thread_counts(threads), parse_duration(seconds, "--seconds")
+    alone = 0 if sustained is None else parse_duration(sustained, "--sustained")
+    open_size = None if size is None else parse_size(size)
+    models = read_onnx_files([*listed(files), *more_files])
+    scorers = []
+    if data is not None:
+        from edgesel.api.scoring_files import file_scorers  # the readers would delay the start of timing
+
+        scorers = list(file_scorers(models, data, seed))
+    rows: list[Row] = []
+    with open_target(target, counts[0]) as machine:
+        device = machine.device
+        for count in counts:
+            machine.use_threads(count or device.threads)
+            rows += _rows(machine, models, each, alone, open_size)
+        state, metric, accuracies = machine.state(), None, {}
+        for scorer in scorers:  # after the timing, because it heats the board
+            with _naming(scorer.name):
+                metric, accuracies[scorer.name] = scorer.score(machine)
+    return Benchmark(
+        device=device,
+        state=state,
+        models=[row.model_copy(update={"accuracy": accuracies.get(row.file)}) for row in rows],
+        clean=not any(row.problems for row in rows),
+        metric=metric,
+        split=scorers[0].split_name if scorers else None,
+    )

@@ -22,7 +22,7 @@ def entropy(probabilities: torch.Tensor) -> torch.Tensor:
     return -(probabilities * (probabilities + 1e-12).log()).sum(-1)
 
 
-class FlipoutLinear(nn.Module):
+class FlipoutLinear(nn.Linear):
     """Gaussian weights and a plain bias. Random signs give each example its own draw from one perturbation.
 
     Training draws afresh. Evaluation takes (batch, passes, inputs) and uses stored draws, so that an
@@ -33,11 +33,11 @@ class FlipoutLinear(nn.Module):
     input_signs: torch.Tensor
     output_signs: torch.Tensor
 
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__()
-        self.weight = nn.Parameter(0.1 * torch.randn(outputs, inputs))
+    def reset_parameters(self) -> None:
+        outputs, inputs = self.weight.shape
+        nn.init.normal_(self.weight, std=0.1)
+        nn.init.zeros_(self.bias)
         self.raw_scale = nn.Parameter(torch.full((outputs, inputs), -3.0))
-        self.bias = nn.Parameter(torch.zeros(outputs))
         self.register_buffer("noise", torch.randn(outputs, inputs))
         for name, width in (("input_signs", inputs), ("output_signs", outputs)):
             signs = random_signs(WEIGHT_DRAWS, width, like=self.noise)
@@ -49,7 +49,7 @@ class FlipoutLinear(nn.Module):
             noise = torch.randn_like(noise)
             input_signs, output_signs = (random_signs(len(x), n, like=x) for n in reversed(noise.shape))
         perturbation = F.linear(x * input_signs, F.softplus(self.raw_scale) * noise) * output_signs
-        return F.linear(x, self.weight, self.bias) + perturbation
+        return super().forward(x) + perturbation
 
     def kl(self) -> torch.Tensor:
         return gaussian_kl(self.weight, 2 * F.softplus(self.raw_scale).log()).sum()
@@ -64,7 +64,6 @@ class LatentClassifier(nn.Module):
         super().__init__()
         dense = FlipoutLinear if flipout else nn.Linear
         first, second = HIDDEN
-        self.classes = classes
         self.layers = nn.Sequential(
             dense(latents, first), nn.ReLU(), dense(first, second), nn.ReLU(), dense(second, classes)
         )
@@ -78,8 +77,7 @@ class LatentClassifier(nn.Module):
     def typical_logits(self, latents: torch.Tensor) -> torch.Tensor:
         """One pass with the mean weights: enough to watch the training, at a fraction of the cost."""
         for layer in self.layers:
-            dense = isinstance(layer, FlipoutLinear)
-            latents = F.linear(latents, layer.weight, layer.bias) if dense else layer(latents)
+            latents = nn.Linear.forward(layer, latents) if isinstance(layer, nn.Linear) else layer(latents)
         return latents
 
     def draws(self, mean: torch.Tensor, deviation: torch.Tensor) -> torch.Tensor:
@@ -89,7 +87,7 @@ class LatentClassifier(nn.Module):
         """
         latents = mean.unsqueeze(1) + deviation.unsqueeze(1) * self.latent_noise
         passes = self.layers(latents).softmax(-1)
-        return passes.reshape(-1, WEIGHT_DRAWS, LATENT_DRAWS, self.classes).mean(2)
+        return passes.reshape(-1, WEIGHT_DRAWS, LATENT_DRAWS, passes.shape[-1]).mean(2)
 
     def forward(self, mean: torch.Tensor, deviation: torch.Tensor) -> tuple[torch.Tensor, ...]:
         """Class probabilities, then the aleatoric and the epistemic part of their entropy, in nats."""

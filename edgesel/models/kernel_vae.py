@@ -24,10 +24,15 @@ class Encoder(nn.Module):
         super().__init__()
         height, width = ((side - 4) // 2 - 4 for side in size)
         groups = KERNELS if per_kernel else 1
-        self.conv1 = nn.Conv2d(channels, 6, 5)
-        self.conv2 = nn.Conv2d(6, KERNELS, 5)
+        self.conv1 = nn.Conv2d(channels, 32, 5)
+        self.conv2 = nn.Conv2d(32, KERNELS, 5)
         self.mean = nn.Conv2d(KERNELS, KERNELS, (height, width), groups=groups)
         self.log_variance = nn.Conv2d(KERNELS, KERNELS, (height, width), groups=groups)
+        # With PyTorch's own start, half of the kernels die in the first steps and never recover.
+        for conv in (self.conv1, self.conv2):
+            nn.init.kaiming_normal_(conv.weight, nonlinearity="relu")
+        for layer, bias in ((self.conv1, 0.0), (self.conv2, 0.0), (self.log_variance, -2.0)):
+            layer.bias = nn.Parameter(torch.full((layer.out_channels,), bias))
 
     def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The latents' means and standard deviations, each (batch, kernels)."""
@@ -48,6 +53,7 @@ class Decoder(nn.Module):
             nn.ReLU(),
             nn.ConvTranspose2d(16, channels, 3, padding=1),
         )
+        self.enlarge[-1].bias = nn.Parameter(torch.full((channels,), -2.0))  # the paper's images are dark
 
     def forward(self, latents: torch.Tensor) -> torch.Tensor:
         """The logits of the pixels."""

@@ -24,7 +24,6 @@ class Schedule:
     patience: int | None = None  # epochs in a row without a gain, after which training stops
     min_gain: float = 0.0
     weight_decay: float = 0.0
-    anneal: bool = True  # one cycle over `epochs`; otherwise the rate is constant
     seed: int = 0
 
 
@@ -52,7 +51,7 @@ class History(BaseModel):
 def train_epochs(
     module: nn.Module,
     examples: int,
-    loss: Callable[[np.ndarray], torch.Tensor],
+    loss: Callable[[np.ndarray, float], torch.Tensor],
     score: Callable[[], float],
     schedule: Schedule,
     *,
@@ -60,7 +59,7 @@ def train_epochs(
     describe: Callable[[float], str] = "val accuracy {:.2f}%".format,
     checkpoint: Path | None = None,
 ) -> History:
-    """Minimise `loss(indices)`, and leave `module` in eval mode with the weights that scored best.
+    """Minimise `loss(indices, share of the schedule done)`, and end in eval mode with the best weights.
 
     The untrained weights compete too. `checkpoint` is written after each epoch and, if it exists, resumed
     from; every epoch has its own seed, so that a resumed run ends exactly where an unbroken one would.
@@ -90,18 +89,17 @@ def train_epochs(
     with progress.stage(title, schedule.epochs * steps) as advance, torch.random.fork_rng():
         advance(history.epochs * steps)
 
-        def step(indices: np.ndarray) -> torch.Tensor:
+        def step(batch: tuple[np.ndarray, float]) -> torch.Tensor:
             advance(1)
-            return loss(indices)
+            return loss(*batch)
 
         while not history.is_over(schedule):
             rng = np.random.default_rng([schedule.seed, history.epochs])
             torch.manual_seed(rng.integers(2**63))
-            done = (history.epochs + np.arange(steps) / steps) / schedule.epochs
-            shares = map(one_cycle, done.tolist()) if schedule.anneal else [1.0] * steps
-            batches = np.array_split(rng.permutation(examples), steps)
+            done = [(history.epochs + taken / steps) / schedule.epochs for taken in range(steps)]
+            batches = zip(np.array_split(rng.permutation(examples), steps), done, strict=True)
             module.train()
-            mean_loss = descend(optimizer, zip(shares, batches, strict=True), step)
+            mean_loss = descend(optimizer, zip(map(one_cycle, done), batches, strict=True), step)
             if not math.isfinite(mean_loss):
                 raise EdgeselError(f"{title} diverged: the loss is {mean_loss}. Lower the learning rate.")
             history.scores.append(measured())

@@ -18,6 +18,7 @@ from edgesel.training.epochs import History, Schedule, train_epochs
 
 FROM_SCRATCH = Schedule(epochs=40, learning_rate=3e-3, batch_size=32, patience=15, weight_decay=0.05)
 FINE_TUNING = Schedule(epochs=5, learning_rate=1e-3, batch_size=16, patience=5, weight_decay=0.01)
+WITHOUT_BATCH_NORM = Schedule(epochs=5, learning_rate=1e-4, batch_size=16, patience=5)  # once it is folded
 PIXELS_PER_BATCH = 2**17  # when scoring; larger batches fall out of a CPU's cache
 
 
@@ -34,16 +35,16 @@ def fit(
     """Train `module` in place, on the device where it is. It ends with the weights that did best on val."""
     device = device_of(module)
 
-    def loss(indices: np.ndarray) -> torch.Tensor:
+    def loss(indices: np.ndarray, _: float) -> torch.Tensor:
         first, *others = inputs_of(data.train, indices, preprocessing, device)
         with mixed_precision(device):
-            logits = class_scores(module(channels_last(augmented(first, augmentation)), *others))
-        return F.cross_entropy(logits.float(), labels_of(data.train)[indices].to(device))
+            outputs = module(augmented(first, augmentation), *others)
+        return F.cross_entropy(logits_of(outputs), labels_of(data.train)[indices].to(device))
 
     def score() -> float:
         return accuracy(module, data.val, preprocessing)
 
-    with weights_channels_last(module):
+    with channels_last(module, data.val, preprocessing):
         return train_epochs(
             module, len(data.train), loss, score, schedule, title=title, checkpoint=checkpoint
         )
@@ -53,7 +54,8 @@ def fit(
 def accuracy(module: nn.Module, split: Split, preprocessing: Preprocessing | None) -> float:
     """In percent, and always in float32."""
     batches = batches_of(split, preprocessing, device_of(module))
-    predicted = torch.cat([class_scores(module(*batch)).argmax(1) for batch in batches])
+    with channels_last(module, split, preprocessing):
+        predicted = torch.cat([logits_of(module(*batch)).argmax(1) for batch in batches])
     return percent_correct(predicted, labels_of(split))
 
 
@@ -67,7 +69,7 @@ def batches_of(
     size = max(4, PIXELS_PER_BATCH // int(np.prod(preprocessing.size))) if preprocessing else 32
     for start in range(0, len(split), size):
         indices = np.arange(start, min(start + size, len(split)))
-        yield [channels_last(tensor) for tensor in inputs_of(split, indices, preprocessing, device)]
+        yield inputs_of(split, indices, preprocessing, device)
 
 
 def inputs_of(
@@ -80,28 +82,40 @@ def labels_of(split: Split) -> torch.Tensor:
     return torch.tensor(split.labels)
 
 
-def class_scores(outputs: Any) -> torch.Tensor:
-    """The first output: some models add auxiliary heads or uncertainties after it."""
-    return tree_leaves(outputs)[0].flatten(1)
+def logits_of(outputs: Any) -> torch.Tensor:
+    """From the first output, since some models add auxiliary heads or uncertainties after it."""
+    first = tree_leaves(outputs)[0]
+    scores = first.float().reshape(len(first), -1)
+    if scores.shape[1] == 1:  # one logit for two classes
+        return F.pad(scores, (1, 0))
+    ends_in_softmax = scores.min() >= 0 and (scores.sum(1) - 1).abs().max() < 0.02
+    return (scores + 1e-12).log() if ends_in_softmax else scores
 
 
 def device_of(module: nn.Module) -> torch.device:
     return next(module.parameters()).device
 
 
-def channels_last(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.to(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
-
-
 @contextmanager
-def weights_channels_last(module: nn.Module) -> Iterator[None]:
-    for parameter in module.parameters():
-        parameter.data = channels_last(parameter.data)
+def channels_last(module: nn.Module, split: Split, preprocessing: Preprocessing | None) -> Iterator[None]:
+    """Hold the weights in the faster layout, unless the model cannot take it: `view` often cannot."""
+
+    def arrange(layout: torch.memory_format) -> None:
+        for weight in weights:
+            weight.data = weight.data.clone(memory_format=layout)
+
+    weights = [weight for weight in module.parameters() if weight.ndim == 4 and weight.stride(1) != 1]
+    arrange(torch.channels_last)
+    try:
+        with torch.no_grad():
+            module.eval()(*inputs_of(split, np.zeros(2, int), preprocessing, device_of(module)))
+    except RuntimeError:
+        arrange(torch.contiguous_format)
     try:
         yield
     finally:
-        for parameter in module.parameters():
-            parameter.data, parameter.grad = parameter.data.contiguous(), None
+        module.zero_grad()
+        arrange(torch.contiguous_format)
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:

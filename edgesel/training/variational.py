@@ -14,9 +14,13 @@ from edgesel.models.kernel_vae import KernelVAE
 from edgesel.training import supervised
 from edgesel.training.epochs import History, Schedule, train_epochs
 
-# The epochs, patiences and minimum gain are the paper's.
-AUTOENCODER = Schedule(epochs=100, learning_rate=2e-3, batch_size=64, patience=5, min_gain=1, anneal=False)
-CLASSIFIER = Schedule(epochs=30, learning_rate=1e-2, batch_size=256, patience=10)
+# The patiences and the minimum gain are the paper's.
+AUTOENCODER = Schedule(epochs=12, learning_rate=5e-3, batch_size=64, patience=5, min_gain=1)
+CLASSIFIER = Schedule(epochs=20, learning_rate=2e-2, batch_size=256, patience=10)
+# The KL term starts heavy and falls to the ELBO's own weight. Latents then come into use one by one, the most
+# useful first. Otherwise all share the work equally, and none can be spared.
+FIRST_KL_WEIGHT = 6.0
+KL_WEIGHT_FALLS_FOR = 0.5  # of the schedule
 WATCHED_IMAGES = 2000  # of val: enough to see a gain of 1 in the reconstruction loss
 
 
@@ -44,7 +48,8 @@ class Latents:
 @torch.no_grad()
 def encode(model: KernelVAE, split: Split, preprocessing: Preprocessing | None) -> Latents:
     batches = supervised.batches_of(split, preprocessing, supervised.device_of(model))
-    means, deviations = zip(*(model.encoder(*batch) for batch in batches), strict=True)
+    with supervised.channels_last(model, split, preprocessing):
+        means, deviations = zip(*(model.encoder(*batch) for batch in batches), strict=True)
     return Latents(torch.cat(means), torch.cat(deviations), supervised.labels_of(split))
 
 
@@ -73,17 +78,18 @@ def fit_autoencoder(
         pixels = pixels_of(images, preprocessing)
         return F.binary_cross_entropy_with_logits(logits.float(), pixels, reduction="sum")
 
-    def negative_elbo(indices: np.ndarray) -> torch.Tensor:
+    def negative_elbo(indices: np.ndarray, done: float) -> torch.Tensor:
         (images,) = supervised.inputs_of(data.train, indices, preprocessing, device)
         mean, deviation = model.encoder(images)
         reconstruction = reconstruction_loss(images, mean + deviation * torch.randn_like(mean))
-        return (reconstruction + gaussian_kl(mean, 2 * deviation.log()).sum()) / len(indices)
+        kl_weight = float(np.interp(done, [0, KL_WEIGHT_FALLS_FOR], [FIRST_KL_WEIGHT, 1]))
+        return (reconstruction + kl_weight * gaussian_kl(mean, 2 * deviation.log()).sum()) / len(indices)
 
     def score() -> float:
         batches = supervised.batches_of(watched, preprocessing, device)
         return -sum(reconstruction_loss(x, model.encoder(x)[0]).item() for (x,) in batches) / len(watched)
 
-    with supervised.weights_channels_last(model):
+    with supervised.channels_last(model, data.val, preprocessing):
         return train_epochs(
             torch.nn.ModuleList([model.encoder, model.decoder]),
             len(data.train),
@@ -105,7 +111,7 @@ def fit_classifier(
 ) -> History:
     examples = len(train.labels)
 
-    def negative_elbo(indices: np.ndarray) -> torch.Tensor:
+    def negative_elbo(indices: np.ndarray, _: float) -> torch.Tensor:
         batch = train[indices]
         logits = classifier.layers(batch.sample())
         return F.cross_entropy(logits, batch.labels.to(logits.device)) + classifier.kl() / examples
@@ -116,3 +122,21 @@ def fit_classifier(
     return train_epochs(
         classifier, examples, negative_elbo, score, schedule, title="Classifier", checkpoint=checkpoint
     )
+
+
+def fit(
+    model: KernelVAE,
+    data: Data,
+    preprocessing: Preprocessing | None,
+    autoencoder: Schedule = AUTOENCODER,
+    classifier: Schedule = CLASSIFIER,
+    *,
+    checkpoints: Path,
+) -> History:
+    """Both stages. The history is the autoencoder's."""
+    history = fit_autoencoder(
+        model, data, preprocessing, autoencoder, checkpoints / "autoencoder.safetensors"
+    )
+    train, val = (encode(model, split, preprocessing) for split in (data.train, data.val))
+    fit_classifier(model.classifier, train, val, classifier, checkpoints / "classifier.safetensors")
+    return history

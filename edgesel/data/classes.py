@@ -1,5 +1,6 @@
 """Settling which number is which class, so that the data's labels mean what the model's outputs mean."""
 
+import math
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
@@ -10,8 +11,10 @@ from edgesel.core.errors import InputError
 from edgesel.data import pixels
 from edgesel.data.dataset import IGNORED
 from edgesel.data.images import Found
+from edgesel.data.stores import FileStore, Store
 
 MASKS_SURVEYED = 100  # per split
+PAIRS_COMPARED = 8
 MOST_CLASSES = 100_000
 VOID = 255
 
@@ -46,7 +49,7 @@ def settle_labels(found: Found, model_names: list[str] | None, classes: int | No
             f"The model has no class named {listed(unknown)}; it has {listed(model_names)}. "
             "Rename or remove those in the data."
         )
-    _refuse_classes_outside_train(found, names)
+    _check_classes_outside_train(found, names)
     if classes is not None and classes != len(names):
         raise _count_differs(classes, f"{len(names)} ({listed(names)})")
     if model_names:
@@ -56,7 +59,7 @@ def settle_labels(found: Found, model_names: list[str] | None, classes: int | No
     return names
 
 
-def _refuse_classes_outside_train(found: Found, names: list[str]) -> None:
+def _check_classes_outside_train(found: Found, names: list[str]) -> None:
     """`Cat` in val beside `cat` in train would shift every later label."""
     spellings = Counter(name.casefold() for name in names)
     trained = found.splits.get("train")
@@ -123,4 +126,16 @@ def _survey(found: Found) -> np.ndarray:
             values = pixels.mask_values(split.masks.open(row), split.masks.name(row))
             histogram = np.bincount(values.ravel())
             counts[: len(histogram)] += histogram
+        if isinstance(split.images, FileStore):
+            _refuse_misaligned(split.images, split.masks, split.rows[:: -(-len(split) // PAIRS_COMPARED)])
     return counts
+
+
+def _refuse_misaligned(images: Store, masks: Store, rows: np.ndarray) -> None:
+    for row in rows.tolist():
+        image, mask = images.open(row), masks.open(row)
+        if not math.isclose(image.width * mask.height, mask.width * image.height, rel_tol=0.02):
+            raise InputError(
+                f"{images.name(row)} is {image.height}x{image.width} when upright, but its mask is "
+                f"{mask.height}x{mask.width}. Rotate and crop the two alike."
+            )

@@ -12,22 +12,29 @@ from edgesel.data.images import Found, ImageSplit
 from edgesel.data.splitting import SPLIT_NAMES
 from edgesel.data.stores import FileStore
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif")
-IMAGE_SUFFIXES += (".ppm", ".pgm")
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm")
 MASK_ENDINGS = ("", "_mask", "-mask", "_label", "_seg")
 CLUTTER = (".", "__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
 
 
 def read_folder(root: Path) -> Found:
     notes: list[str] = []
-    if "images" in (parts := _parts(root)) and (inside := _split_folders(parts["images"], notes)):
-        mask_folders = _split_folders(parts["masks"], notes) if "masks" in parts else {}
-        if mask_folders or "masks" in parts:
-            if lacking := inside.keys() - mask_folders.keys():
-                raise InputError(f"{parts['masks']} has no {listed(lacking)} folder, as images has. Add it.")
-            return Found({name: _paired(inside[name], mask_folders[name]) for name in inside}, None, notes)
-        return _read_splits(inside, notes)
-    return _read_splits(_split_folders(root, notes) or {"train": root}, notes)
+    parts = _parts(root)
+    if {"images", "masks"} <= parts.keys() and (inside := _split_folders(parts["images"], notes)):
+        mask_folders = _split_folders(parts["masks"], notes)
+        if lacking := inside.keys() - mask_folders.keys():
+            raise InputError(f"{parts['masks']} has no {listed(lacking)} folder, as images has. Add it.")
+        return Found({name: _paired(inside[name], mask_folders[name]) for name in inside}, None, notes)
+    if splits := _split_folders(root, notes):
+        return _read_splits(splits, notes)
+    filled = [folder for folder in _subfolders(root) if _has_images(folder)]
+    if len(filled) == 1 and not _loose_images(root):  # the wrapper that unpacking an archive leaves
+        found = read_folder(filled[0])
+    else:
+        found = _read_splits({"train": root}, notes)
+    if found.class_names is None and (table := next(root.glob("[!.]*.csv"), None)):
+        found.notes.append(f"{table} is not read. If it holds the labels, pass it as the data.")
+    return found
 
 
 def _read_splits(folders: dict[str, Path], notes: list[str]) -> Found:
@@ -48,8 +55,6 @@ def _read_splits(folders: dict[str, Path], notes: list[str]) -> Found:
             f"No images in {folders[first]}. Expected a folder per class, images/ with masks/, "
             f"IDX files, CIFAR's batches or plain images ({listed(IMAGE_SUFFIXES, 5)})."
         )
-    if splits[first].kind == "unlabelled" and (table := next(folders[first].glob("*.csv"), None)):
-        notes.append(f"The images are read without labels. If {table} holds them, pass it as the data.")
     return Found(splits, names if splits[first].kind == "classes" else None, notes)
 
 
@@ -84,6 +89,10 @@ def _images(folder: Path, prefix: str = "", above: tuple[Path, ...] = ()) -> Ite
             yield prefix + entry.name
 
 
+def _loose_images(folder: Path) -> list[str]:
+    return [e.path for e in _entries(folder) if e.is_file() and e.name.lower().endswith(IMAGE_SUFFIXES)]
+
+
 def _has_images(folder: Path) -> bool:
     return next(_images(folder), None) is not None
 
@@ -112,9 +121,8 @@ def _split_folders(root: Path, notes: list[str]) -> dict[str, Path]:
 def _labelled(folder: Path, classes: dict[str, Path], names: list[str], notes: list[str]) -> ImageSplit:
     if {"images", "labels"} <= classes.keys() or {"images", "annotations"} <= classes.keys():
         raise InputError(f"{folder} looks like images with masks. Name the masks' folder masks.")
-    loose = [e for e in _entries(folder) if e.is_file() and e.name.lower().endswith(IMAGE_SUFFIXES)]
-    if loose:
-        notes.append(f"Not read, being in no class folder: {listed((entry.path for entry in loose), 2)}.")
+    if loose := _loose_images(folder):
+        notes.append(f"Not read, being in no class folder: {listed(loose, 2)}.")
     paths: list[str] = []
     labels: list[int] = []
     for number, name in enumerate(names):

@@ -4,6 +4,7 @@ import csv
 import io
 import os
 import re
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +16,10 @@ from edgesel.data.images import Found, ImageSplit
 from edgesel.data.splitting import SPLIT_NAMES
 from edgesel.data.stores import FileStore
 
-LABEL_HEADS = ("label", "labels", "class", "classname", "labelname", "category", "target", "y", "mask")
-LABEL_HEADS += ("maskpath", "classid", "labelid")
+LABEL_HEADS = ("label", "labels", "class", "classname", "category", "target", "y", "mask", "maskpath")
 SPLIT_HEADS = ("split", "set", "subset", "partition")
-WHOLE_NUMBER = re.compile(r"(-?\d{1,15})([.,]0+)?")
+NUMBER = re.compile(r"[-+]?\d{1,15}([.,]\d+)?(e[-+]?0*\d)?", re.IGNORECASE)
+NOT_A_LABEL = re.compile(r"nan|n/a|null|#[\w/]+[!?]|#n/a|.*[\x00-\x1f].*", re.IGNORECASE | re.DOTALL)
 
 Row = tuple[int, list[str]]  # the line number and the cells
 
@@ -26,7 +27,7 @@ Row = tuple[int, list[str]]  # the line number and the cells
 def read_table(path: Path, model_names: list[str] | None = None) -> Found:
     heads, rows = _parse(path)
     columns = {at: [cells[at] for _, cells in rows] for at in range(len(heads))}
-    columns = {at: cells for at, cells in columns.items() if any(cells)}
+    columns = {at: cells for at, cells in columns.items() if any(cells) or _plain(heads[at]) in LABEL_HEADS}
     image_at, label_at, split_at = _roles(path, heads, columns)
     for line, cells in rows:
         for at, role in ((image_at, "image"), (label_at, "label"), (split_at, "split")):
@@ -47,6 +48,10 @@ def read_table(path: Path, model_names: list[str] | None = None) -> Found:
 
 def _is_image(cell: str) -> bool:
     return cell.strip().lower().endswith(IMAGE_SUFFIXES)
+
+
+def _plain(head: str) -> str:
+    return re.sub(r"[\W_]", "", head.lower())
 
 
 def _parse(path: Path) -> tuple[list[str], list[Row]]:
@@ -82,7 +87,7 @@ def _fit(line: str, delimiter: str) -> tuple[bool, int]:
 
 def _roles(path: Path, heads: list[str], columns: dict[int, list[str]]) -> tuple[int, int | None, int | None]:
     """Which columns hold the images, the labels and the splits."""
-    plain = {at: re.sub(r"[\W_]", "", heads[at].lower()) for at in columns}
+    plain = {at: _plain(heads[at]) for at in columns}
     pictures = [at for at, cells in columns.items() if _is_image(cells[0])]
     image = next((at for at in pictures if plain[at] not in LABEL_HEADS), pictures[0])
     rest = [at for at in columns if at != image]
@@ -114,14 +119,20 @@ def _labels(
     path: Path, rows: list[Row], at: int, model_names: list[str] | None
 ) -> tuple[np.ndarray, list[str] | None]:
     texts = [canonical(cells[at]) for _, cells in rows]
-    names = sorted(set(texts))
-    numbers = {name: int(match[1]) for name in names if (match := WHOLE_NUMBER.fullmatch(name))}
-    if len(numbers) == len(names) and not set(names) <= set(model_names or []):
-        return np.array([numbers[text] for text in texts], np.int64), None
-    spellings: dict[str, str] = {}
-    for (line, _), text in zip(rows, texts, strict=True):
-        # Single letters are exempt: `a` and `A` are two classes to a character reader.
-        if len(text) > 1 and (other := spellings.setdefault(text.casefold(), text)) != text:
-            raise InputError(f"{path}, line {line}: {text!r} is {other!r} elsewhere. Use one spelling.")
-    number = {name: index for index, name in enumerate(names)}
-    return np.array([number[text] for text in texts], np.int64), names
+    counts = Counter(texts)
+    numbers = {text: float(text.replace(",", ".")) for text in counts if NUMBER.fullmatch(text)}
+    numbered = sum(counts[text] for text in numbers) > 0.8 * len(texts)
+    if not counts.keys() <= set(model_names or []):
+        spellings: dict[str, str] = {}
+        for (line, _), text in zip(rows, texts, strict=True):
+            # One stray word among class numbers would turn them all into names, in another order.
+            stray = numbered and text not in numbers and counts[text] == 1
+            if stray or NOT_A_LABEL.fullmatch(text) or numbers.get(text, 0) % 1:
+                raise InputError(f"{path}, line {line}: {text!r} is no class. Correct or remove the line.")
+            # Single letters are exempt: `a` and `A` are two classes to a character reader.
+            if len(text) > 1 and (other := spellings.setdefault(text.casefold(), text)) != text:
+                raise InputError(f"{path}, line {line}: {text!r} is {other!r} elsewhere. Use one spelling.")
+        if len(numbers) == len(counts):
+            return np.array([numbers[text] for text in texts]).astype(np.int64), None
+    number = {name: index for index, name in enumerate(sorted(counts))}
+    return np.array([number[text] for text in texts], np.int64), list(number)

@@ -213,7 +213,7 @@ def _is_picture(value: Any) -> bool:
 
 def _is_whole(value: Any) -> bool:
     numeric = isinstance(value, int | np.generic | np.ndarray | torch.Tensor)
-    return numeric and not isinstance(value, str) and _array(value).dtype.kind in "biu"
+    return numeric and _array(value).dtype.kind in "biu"
 
 
 def _is_label(target: Any) -> bool:
@@ -224,7 +224,8 @@ def _is_mask(target: Any) -> bool:
     if not _is_whole(target):
         return isinstance(target, Image.Image)
     # Boxes are tables of whole numbers too, but narrow ones.
-    return target.ndim >= 2 and tuple(target.shape[:-2]) in ((), (1,)) and min(target.shape[-2:]) >= 8
+    shape = _array(target).shape
+    return len(shape) >= 2 and shape[:-2] in ((), (1,)) and min(shape[-2:]) >= 8
 
 
 @contextmanager

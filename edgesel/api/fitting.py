@@ -105,7 +105,11 @@ def train(
 
     settings = {
         "model": spec or source.name,
-        "data": [len(splits.train), zlib.crc32(supervised.labels_of(splits.train).numpy()), class_names],
+        "data": [
+            len(splits.train),
+            zlib.crc32(supervised.labels_of(splits.train).numpy().tobytes()),
+            class_names,
+        ],
         "preprocessing": str(preprocessing),
         "augmentation": augmentation,
         "schedule": [asdict(schedule) for schedule in schedules],

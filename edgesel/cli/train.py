@@ -25,7 +25,7 @@ from edgesel.cli import options
 def command(as_json: bool, **settings: Any) -> None:
     """Train or fine-tune a classifier.
 
-    MODEL gets a new head if DATA has another number of classes. The result is a MODEL for every other command.
+    MODEL gets a new head if DATA has another number of classes. Every other command takes the result.
     """
     from edgesel.api.fitting import train
     from edgesel.cli.terminal import showing_progress

@@ -52,7 +52,7 @@ class Deletion(Problem):
 
 
 class ExactCount(Repair):
-    """Redraw zeros and duplicates. Left alone, accuracy rewards them, and fewer filters go than were asked."""
+    """Redraw zeros and duplicates. Accuracy rewards them, so fewer filters would go than were asked."""
 
     def _do(self, problem: Deletion, genomes: np.ndarray, random_state: Any = None, **_: Any) -> np.ndarray:
         for part, width in zip(problem.parts, problem.widths, strict=True):

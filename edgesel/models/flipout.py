@@ -89,8 +89,9 @@ class LatentClassifier(nn.Module):
         passes = self.layers(latents).softmax(-1)
         return passes.reshape(-1, WEIGHT_DRAWS, LATENT_DRAWS, passes.shape[-1]).mean(2)
 
-    def forward(self, mean: torch.Tensor, deviation: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    def forward(self, mean: torch.Tensor, deviation: torch.Tensor) -> dict[str, torch.Tensor]:
         """Class probabilities, then the aleatoric and the epistemic part of their entropy, in nats."""
         draws = self.draws(mean, deviation)
         probabilities, aleatoric = draws.mean(1), entropy(draws).mean(1)
-        return probabilities, aleatoric, F.relu(entropy(probabilities) - aleatoric)
+        epistemic = F.relu(entropy(probabilities) - aleatoric)
+        return {"probabilities": probabilities, "aleatoric": aleatoric, "epistemic": epistemic}

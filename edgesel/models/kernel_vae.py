@@ -63,8 +63,6 @@ class Decoder(nn.Module):
 class KernelVAE(nn.Module):
     """Classifies from the latents. The decoder only trains the encoder, so it is never exported."""
 
-    output_names = ("probabilities", "aleatoric", "epistemic")
-
     def __init__(
         self, classes: int, channels: int, size: tuple[int, int], *, per_kernel: bool = True
     ) -> None:
@@ -75,5 +73,5 @@ class KernelVAE(nn.Module):
         self.decoder = Decoder(channels, size)
         self.classifier = LatentClassifier(KERNELS, classes)
 
-    def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    def forward(self, x: torch.Tensor) -> dict[str, torch.Tensor]:
         return self.classifier(*self.encoder(x))

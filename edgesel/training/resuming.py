@@ -37,7 +37,7 @@ def resumable(folder: Path, settings: dict[str, Any], *, resume: bool) -> Iterat
             ) from error
         if changed := [key for key, value in json.loads(text).items() if before.get(key) != value]:
             raise InputError(
-                f"The interrupted training had another {' and '.join(changed)}, as {folder / SETTINGS} shows. "
+                f"That training had another {' and '.join(changed)}, as {folder / SETTINGS} shows. "
                 "Repeat its options, or start again with --force instead of --resume."
             )
     else:

@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves
 from edgesel.core.preprocessing import Preprocessing
 from edgesel.data.dataset import Data, Split
 from edgesel.training.augmentation import Augmentation, augmented
+from edgesel.training.depthwise import FastDepthwise
 from edgesel.training.epochs import History, Schedule, train_epochs
 
 FROM_SCRATCH = Schedule(epochs=40, learning_rate=3e-3, batch_size=32, patience=15, weight_decay=0.05)
@@ -37,7 +38,7 @@ def fit(
 
     def loss(indices: np.ndarray, _: float) -> torch.Tensor:
         first, *others = inputs_of(data.train, indices, preprocessing, device)
-        with mixed_precision(device):
+        with mixed_precision(device), FastDepthwise():
             outputs = module(augmented(first, augmentation), *others)
         return F.cross_entropy(logits_of(outputs), labels_of(data.train)[indices].to(device))
 
@@ -75,7 +76,9 @@ def batches_of(
 def inputs_of(
     split: Split, indices: np.ndarray, preprocessing: Preprocessing | None, device: torch.device
 ) -> list[torch.Tensor]:
-    return [torch.from_numpy(array).to(device) for array in split.inputs(indices, preprocessing)]
+    # The readers leave images channels-last, which a model that calls `view` cannot take.
+    tensors = map(torch.from_numpy, split.inputs(indices, preprocessing))
+    return [tensor.clone(memory_format=torch.contiguous_format).to(device) for tensor in tensors]
 
 
 def labels_of(split: Split) -> torch.Tensor:

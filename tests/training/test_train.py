@@ -1,0 +1,169 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from click.testing import CliRunner
+from safetensors.torch import load_file
+from torch import nn
+
+from edgesel.api.fitting import train
+from edgesel.cli.main import main
+from edgesel.core import progress
+from edgesel.core.errors import EdgeselError, InputError
+from edgesel.data.fashion import FASHION
+from edgesel.data.reading import open_data
+from edgesel.graph.storage import read_network
+from edgesel.models.trained import is_trained, load_trained
+from edgesel.training.augmentation import augmented
+from edgesel.training.epochs import Schedule, train_epochs
+from edgesel.training.supervised import accuracy
+
+NAMES = ["top", "trouser", "boot"]
+FACTORY = """
+from torch import nn
+
+class Net(nn.Module):
+    pretrained_cfg = {"input_size": (1, 28, 28), "mean": (0.3,), "std": (0.4,)}
+
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(nn.Conv2d(1, 8, 5, 2), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 8, 3, 3))
+        self.head = nn.Sequential(nn.Dropout(0.1), nn.Linear(128, 7))
+
+    def forward(self, x):
+        return self.head(self.body(x).view(x.size(0), -1))
+"""
+
+
+@pytest.fixture(scope="module")
+def clothes(tmp_path_factory):
+    split, path = open_data(FASHION).train, tmp_path_factory.mktemp("data") / "clothes.npz"
+    rows = np.concatenate([np.flatnonzero(split.labels == label)[:100] for label in (0, 1, 9)])
+    images, labels = np.stack([split.picture(row).convert("L") for row in rows]), np.arange(300) // 100
+    held = np.arange(300) % 5 == 0
+    arrays = {
+        "x_train": images[~held],
+        "y_train": labels[~held],
+        "x_test": images[held],
+        "y_test": labels[held],
+    }
+    np.savez(path, class_names=NAMES, **arrays)
+    return path
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("net.py").write_text(FACTORY)
+
+
+class Interrupter(progress.Listener):
+    def note(self, text):
+        if "epoch 2/" in text:
+            raise KeyboardInterrupt
+
+
+def test_the_command_needs_no_option_and_its_result_loads(clothes):
+    run = CliRunner().invoke(main, ["train", "paper-cnn", "--data", str(clothes), "--epochs", "8", "--json"])
+    result = json.loads(run.stdout)
+    assert result["test_accuracy"] > 90 and "epoch 8/8" in run.stderr
+    assert [str(path) for path in Path("runs").iterdir()] == [result["model"]]
+    model = load_trained(Path(result["model"]))
+    assert model.card.class_names == NAMES
+    assert (model.card.preprocessing.size, model.card.preprocessing.channels) == ((28, 28), 1)
+    assert accuracy(model, open_data(clothes).test, model.card.preprocessing) == result["test_accuracy"]
+
+
+def test_a_factory_gets_a_new_head_and_loads_from_anywhere(clothes, tmp_path, monkeypatch):
+    result = train("net.py:Net", clothes, output="tuned", epochs=5)
+    assert result.val_accuracy > 85
+    monkeypatch.chdir(clothes.parent)
+    assert load_trained(tmp_path / "tuned")(torch.zeros(1, 1, 28, 28)).shape == (1, 3)
+    (tmp_path / "net.py").unlink()
+    with pytest.raises(InputError, match=r"needs .*net\.py:Net"):
+        load_trained(tmp_path / "tuned")
+
+
+def test_a_module_is_left_alone_and_stored_as_a_network_that_trains_further(clothes):
+    module = nn.Sequential(nn.Conv2d(1, 8, 7, 7), nn.ReLU(), nn.Flatten(), nn.Linear(128, 3), nn.Softmax(1))
+    before = module[0].weight.clone()
+    first = train(module, clothes, size=28, epochs=5)
+    assert torch.equal(module[0].weight, before) and not is_trained(first.model)
+    assert read_network(first.model).card.class_names == NAMES
+    assert train(first.model, clothes, epochs=1).val_accuracy >= first.val_accuracy > 85
+
+
+@pytest.mark.parametrize("model", ["net.py:Net", "kernel-vae"])
+def test_a_resumed_training_ends_where_an_unbroken_one_does(clothes, model):
+    unbroken = train(model, clothes, epochs=3, output="unbroken.safetensors")
+    with progress.listening(Interrupter()), pytest.raises(KeyboardInterrupt, match="--resume"):
+        train(model, clothes, epochs=3)
+    with pytest.raises(InputError, match="Pass --resume"):
+        train(model, clothes, epochs=3)
+    with pytest.raises(InputError, match="another schedule"):
+        train(model, clothes, epochs=4, resume=True)
+    resumed = train(model, clothes, epochs=3, resume=True)
+    torch.testing.assert_close(load_file(resumed.model), load_file(unbroken.model), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"output": "net.py"}, "already exists"),
+        ({"output": "."}, "is a folder"),
+        ({"resume": True}, "no interrupted training"),
+        ({"epochs": 0}, "--epochs 0"),
+        ({"lr": float("nan")}, "--lr nan"),
+        ({"augment": "spin"}, "none, shift, flip"),
+        ({"size": 8}, "Raise --size"),
+    ],
+)
+def test_bad_options_are_named_before_anything_is_written(clothes, options, message):
+    with pytest.raises(InputError, match=message):
+        train("paper-cnn", clothes, **options)
+    assert [path.name for path in Path().iterdir()] == ["net.py"]
+
+
+def test_unlabelled_images_are_refused():
+    np.savez("bare.npz", x=np.random.default_rng(0).integers(256, size=(20, 28, 28), dtype=np.uint8))
+    with pytest.raises(InputError, match="needs one label"):
+        train("paper-cnn", "bare.npz")
+
+
+def scripted(scores, schedule, loss=lambda weight: weight.sum()):
+    """The history, and the weight after each epoch and at the end."""
+    module, remaining, weights = nn.Linear(1, 1), iter(scores), []
+
+    def score():
+        weights.append(module.weight.item())
+        return next(remaining)
+
+    history = train_epochs(module, 4, lambda *_: loss(module.weight), score, schedule, title="Test")
+    return history, weights, module.weight.item()
+
+
+def test_small_gains_do_not_delay_the_stop_and_the_best_epoch_is_kept():
+    history, weights, final = scripted([0, 5, 5.5, 5.8, 4, 9], Schedule(50, 0.1, 2, patience=3, min_gain=1))
+    assert history.epochs == 4 and final == weights[3] != weights[4]
+
+
+def test_training_that_only_hurts_is_undone():
+    _, weights, final = scripted([9, 3, 4], Schedule(2, 0.1, 2))
+    assert final == weights[0] != weights[1]
+
+
+def test_divergence_is_reported():
+    with pytest.raises(EdgeselError, match="Lower the learning rate"):
+        scripted([0], Schedule(2, 0.1, 2), lambda weight: weight.sum() * torch.inf)
+
+
+def test_only_flip_mirrors():
+    torch.manual_seed(0)
+    images = torch.zeros(200, 1, 24, 24)
+    images[..., 12, 6] = 1
+    columns = {
+        name: set(augmented(images, name).nonzero()[:, 3].tolist()) for name in ("none", "shift", "flip")
+    }
+    assert columns == {"none": {6}, "shift": {*range(4, 9)}, "flip": {*range(4, 9), *range(15, 20)}}

@@ -42,7 +42,7 @@ def unknown(tracer: Tracer, node: Node) -> Layout | None:
 
 def removes_whole_groups(channels: int, groups: int) -> bool:
     """Groups must stay equal, so either whole groups go, or the same place in each: whichever is finer."""
-    return groups > channels // groups or groups == channels
+    return groups > 1 and (groups > channels // groups or groups == channels)
 
 
 @rule(*CONVOLUTIONS, *TRANSPOSED)

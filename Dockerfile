@@ -1,6 +1,7 @@
 # The whole toolkit. This file is linted and its pip line has been run, but the image has not been built.
 #   docker build -t edgesel .
 #   docker run --rm -v "$PWD:/work" --user "$(id -u):$(id -g)" edgesel demo
+# ssh needs a real account: for a board, leave out --user and mount your keys at /home/edgesel/.ssh.
 FROM python:3.11-slim-bookworm
 
 # The version follows the base image.

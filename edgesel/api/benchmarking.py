@@ -107,26 +107,27 @@ def bench(
     alone = 0 if sustained is None else parse_duration(sustained, "--sustained")
     open_size = None if size is None else parse_size(size)
     models = read_onnx_files([*listed(files), *more_files])
-    scorers = []
-    if data is not None:
-        from edgesel.api.scoring_files import file_scorers  # the readers would delay the start of timing
-
-        scorers = list(file_scorers(models, data, seed))
     rows: list[Row] = []
     with open_target(target, counts[0]) as machine:
-        device = machine.device
+        device, scorers = machine.device, {}
+        if data is not None:
+            from edgesel.api.scoring_files import FileScorer  # the readers would delay the start of timing
+
+            opened: dict = {}
+            for name, model in models.items():
+                with _naming(name):
+                    scorers[name] = FileScorer(name, model, machine, data, seed, opened)
         for count in counts:
             machine.use_threads(count or device.threads)
             rows += _rows(machine, models, each, alone, open_size)
-        state, metric, accuracies = machine.state(), None, {}
-        for scorer in scorers:  # after the timing, because it heats the board
-            with _naming(scorer.name):
-                metric, accuracies[scorer.name] = scorer.score(machine)
+        state = machine.state()
+        accuracies = {name: scorer.score() for name, scorer in scorers.items()}  # last: it heats the board
+    scorer = next(iter(scorers.values()), None)
     return Benchmark(
         device=device,
         state=state,
         models=[row.model_copy(update={"accuracy": accuracies.get(row.file)}) for row in rows],
         clean=not any(row.problems for row in rows),
-        metric=metric,
-        split=scorers[0].split_name if scorers else None,
+        metric=scorer.measure.name if scorer else None,
+        split=scorer.split_name if scorer else None,
     )

@@ -32,6 +32,7 @@ def bundle(
 ) -> Bundle:
     """ONNX files give a benchmark of them. One MODEL gives a latency profile for `search`'s `target`."""
     folder = Path(output or "bundle")
+    sources = tuple(sources[0]) if len(sources) == 1 and isinstance(sources[0], list | tuple) else sources
     check_threads(threads)
     refuse_to_overwrite(folder, force)
     attachment, open_size = None, None

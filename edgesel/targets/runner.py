@@ -18,7 +18,6 @@ import select
 import shutil
 import signal
 import statistics
-import struct
 import subprocess
 import sys
 import tempfile
@@ -114,7 +113,7 @@ def release(version: str) -> Tuple[int, ...]:
 
 
 def runtime() -> Any:
-    if struct.calcsize("P") < 8:
+    if sys.maxsize < 2**32:
         raise Failure("This Python is 32-bit, and onnxruntime needs 64. Install the 64-bit operating system.")
     if sys.version_info < (3, 7) and platform.machine() == "aarch64":
         os.environ.setdefault("OPENBLAS_CORETYPE", "ARMV8")  # numpy 1.19.5 dies on a Jetson without it
@@ -490,9 +489,9 @@ def speedup(baseline: Json, timing: Json) -> Tuple[float, float]:
 def verdict(ratio: float, error: float) -> str:
     if abs(math.log(ratio)) <= error / ratio:
         return "no measurable difference"
-    if ratio > 1:
-        return f"{ratio:.2f} \u00b1 {error:.2f}x faster"
-    return f"{1 / ratio:.2f} \u00b1 {error / ratio**2:.2f}x slower"
+    times, error, word = (ratio, error, "faster") if ratio > 1 else (1 / ratio, error / ratio**2, "slower")
+    digits = (error < 1) + (error < 10)
+    return f"{times:.{digits}f} \u00b1 {error:.{digits}f}x {word}"
 
 
 # Serving a host
@@ -571,6 +570,10 @@ def isolated(
 
     A `host` says nothing while it waits, so anything on that stream means that it has gone.
     """
+    with contextlib.suppress(ImportError, AttributeError):
+        import ctypes
+
+        ctypes.CDLL(None).malloc_trim(0)  # or the child would reuse freed memory, and not count it
     reading, writing = os.pipe()
     child = os.fork()
     if child == 0:

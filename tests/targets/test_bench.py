@@ -77,6 +77,13 @@ def test_the_table(colours):
     assert "colours.onnx (2): " in shown and shown.count("at the end") == 2
 
 
+def test_data_with_other_classes_is_refused(tmp_path, colours):
+    card = ModelCard(preprocessing=CARD.preprocessing)
+    (tmp_path / "eight.onnx").write_bytes(network(8, (1, 3, 8, 8), card=card))
+    result = bench("eight.onnx", "--data", colours)
+    assert result.exit_code == 2 and "8" in result.stderr and "classes" in result.stderr
+
+
 def test_a_problem_is_never_shown_as_clean(tmp_path):
     (tmp_path / "[half].onnx").write_bytes(network(card=ModelCard(precision="fp16")))
     assert "* Not clean, [half].onnx: It ran in fp32" in bench("[half].onnx").stdout

@@ -91,7 +91,7 @@ def test_a_missing_python(sshd):
     [
         ("onnxruntime", "import absent", "cannot import the runtime"),
         ("onnxruntime", "__version__ = '1.4.0'", "older than 1.10"),
-        ("sitecustomize", "import struct; struct.calcsize = lambda _: 4", "32-bit"),
+        ("sitecustomize", "import sys; sys.maxsize = 2**31 - 1", "32-bit"),
         ("numpy", "import os; os.kill(os.getpid(), 4)", "SIGILL.*newer processor"),
         ("numpy", "import os; os.kill(os.getpid(), 9)", "SIGKILL.*out of memory"),
         ("numpy", "open('/dev/full', 'wb', 0).write(b'x')", "disk is full"),

@@ -25,6 +25,10 @@ class PixelCache:
                 self._arrays.move_to_end(key)
             return array
 
+    def has_room(self) -> bool:
+        """Whether to keep what only may be needed again. The last third is for what surely will."""
+        return self.size < self.limit * 2 / 3
+
     def put(self, key: Hashable, array: np.ndarray) -> None:
         with self._lock:
             if key not in self._arrays:

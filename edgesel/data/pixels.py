@@ -9,15 +9,16 @@ from edgesel.core.preprocessing import Preprocessing
 MAX_PIXELS = 80_000_000
 
 
-def decode(path: str) -> Image.Image:
+def decode(path: str, *, header_only: bool = False) -> Image.Image:
     """The image, upright, in the mode that it was saved in."""
     too_large = InputError(f"{path} has more than {MAX_PIXELS // 10**6} megapixels. Shrink or tile it.")
     try:
         with Image.open(path) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
-            image.load()
-            ImageOps.exif_transpose(image, in_place=True)
+            if not header_only:
+                image.load()
+                ImageOps.exif_transpose(image, in_place=True)
     except Image.DecompressionBombError as error:
         raise too_large from error
     except (OSError, ValueError, SyntaxError, EOFError) as error:

@@ -13,6 +13,7 @@ from edgesel.data.idx import IDX_NAME, idx_files, read_idx
 from edgesel.data.images import Found
 from edgesel.data.npz import read_npz
 from edgesel.data.splitting import complete_splits
+from edgesel.data.stores import FileStore
 from edgesel.data.table import read_table
 
 
@@ -33,6 +34,9 @@ def open_data(
 
         found = read_datasets(data, seed)
     _keep_usable_splits(found)
+    for split in found.splits.values():
+        if isinstance(split.images, FileStore):
+            split.images.check_headers(split.rows)
     kind = next(iter(found.splits.values())).kind
     if kind != "unlabelled":
         class_names = (settle_labels if kind == "classes" else settle_masks)(found, class_names, classes)

@@ -17,7 +17,7 @@ from edgesel.data import pixels
 from edgesel.data.cache import CACHE
 
 FINGERPRINT_DEPTHS = 3
-LARGEST_CACHED_SOURCE = 4_000_000  # bytes; a few hundred full photos would push everything else out
+HEADERS_CHECKED = 2000
 
 
 def digest(*chunks: bytes) -> int:
@@ -52,12 +52,13 @@ class Store(ABC):
         """What a user's metric gets for an example that has no label or mask."""
         return self.name(row)
 
-    def source(self, row: int) -> np.ndarray:
-        """uint8 pixels at their own size, grey (H, W) or RGB (H, W, 3)."""
+    def source(self, row: int, wanted: tuple[int, ...] = ()) -> np.ndarray:
+        """uint8 pixels at their own size, grey (H, W) or RGB (H, W, 3). Unless they already have the
+        `wanted` shape, they are kept only in spare room: photos would push out the resized images."""
         source = CACHE.get((self.key, row))
         if source is None:
             source = np.asarray(pixels.eight_bit(self.open(row)))
-            if source.nbytes <= LARGEST_CACHED_SOURCE:
+            if source.shape == wanted or CACHE.has_room():
                 CACHE.put((self.key, row), source)
         return source
 
@@ -78,13 +79,16 @@ class FileStore(Store):
     def name(self, row: int) -> str:
         return os.path.join(self.root, os.fsdecode(self.paths[row]))
 
+    def check_headers(self, rows: np.ndarray) -> None:
+        """Finds most bad files in the first second, rather than minutes into a run."""
+        for row in rows[:: len(rows) // HEADERS_CHECKED + 1].tolist():
+            pixels.decode(self.name(row), header_only=True)
+
     def fingerprint(self, row: int, depth: int) -> int:
         """The size, then a hash of 4 kB from the middle, then a hash of the whole file."""
         path = self.name(row)
         try:
             size = os.stat(path).st_size
-            if size == 0:
-                raise InputError(f"The image {path} is an empty file. Replace or remove it.")
             if depth == 0:
                 return size
             with open(path, "rb", buffering=0) as file:
@@ -114,5 +118,5 @@ class ArrayStore(Store):
     def fingerprint(self, row: int, depth: int) -> int:
         return digest(self.array[row].tobytes()) if depth == 0 else 0
 
-    def source(self, row: int) -> np.ndarray:
+    def source(self, row: int, wanted: tuple[int, ...] = ()) -> np.ndarray:
         return self.array[row]

@@ -110,6 +110,7 @@ class TensorSplit(ImageSplit):
 
 
 def _read_split(source: Any, name: str, seed: int, notes: list[str]) -> ImageSplit:
+    seed = digest(f"{name}{seed}".encode()) % 2**31  # per split, or a generated val would equal train
     dataset = _indexable(source)
     if dataset is None:
         with _seeded(seed):

@@ -91,6 +91,22 @@ def test_a_corrupt_image_is_named(tmp_path, kept):
         pixels_of(split_of(path))
 
 
+def test_a_file_that_is_no_image_is_named_at_once(tmp_path):
+    (fill(tmp_path, {"a": 3, "b": 3}) / "b" / "page.jpg").write_text("<html>404</html>")
+    with pytest.raises(InputError, match=r"page\.jpg"):
+        open_data(tmp_path)
+
+
+def test_large_sources_do_not_push_resized_images_out(tmp_path, monkeypatch):
+    paths = [save(tmp_path / f"{n}.bmp", noise(n, (60, 60, 3))) for n in range(20)]
+    split = split_of(*paths)
+    monkeypatch.setattr(CACHE, "limit", 100_000)
+    first = pixels_of(split)
+    for path in paths:
+        path.unlink()
+    np.testing.assert_array_equal(pixels_of(split), first)
+
+
 def test_an_image_past_the_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(pixels, "MAX_PIXELS", 79)
     with pytest.raises(InputError, match="megapixels"):

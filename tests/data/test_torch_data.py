@@ -80,7 +80,7 @@ class RandomSegments(Dataset):
 
 def test_random_augmentation_agrees_between_image_and_mask_and_spares_the_users_generator():
     before = torch.get_rng_state()
-    train = open_data(RandomSegments(), classes=2).train
+    train = open_data({"train": RandomSegments(), "val": RandomSegments()}, classes=2).train
     first = train.inputs(ALL, None)[0][:, 0]
     np.testing.assert_array_equal(train.targets(ALL, RAW.at((4, 4))), np.where(first > 1, IGNORED, first > 0))
     assert torch.equal(before, torch.get_rng_state())

@@ -9,10 +9,10 @@ from pydantic import BaseModel
 
 from edgesel.core import progress
 from edgesel.core.errors import InputError
+from edgesel.core.quantities import parse_duration, parse_size
 from edgesel.targets.connect import check_threads, open_target
 from edgesel.targets.device import Device, Timing
 from edgesel.targets.onnx_files import Files, card_of, listed, read_onnx_files
-from edgesel.targets.quantities import parse_duration, parse_size
 from edgesel.targets.runner import speedup, with_footprint
 from edgesel.targets.steadiness import unsteadiness
 from edgesel.targets.target import ModelError, Size, Target

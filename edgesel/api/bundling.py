@@ -6,10 +6,10 @@ from typing import Any
 
 from edgesel.core.errors import InputError
 from edgesel.core.files import refuse_to_overwrite
+from edgesel.core.quantities import parse_size
 from edgesel.targets.bundles import results_name, write_bundle
 from edgesel.targets.connect import check_threads
 from edgesel.targets.onnx_files import read_onnx_files
-from edgesel.targets.quantities import parse_size
 
 
 @dataclass(frozen=True)

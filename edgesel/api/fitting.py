@@ -31,6 +31,7 @@ from edgesel.models.trained import Record, is_trained, load_trained, read_record
 from edgesel.models.zoos import ZOOS
 from edgesel.training import supervised, variational
 from edgesel.training.augmentation import Augmentation
+from edgesel.training.devices import choose_device
 from edgesel.training.epochs import Schedule
 from edgesel.training.resuming import checkpoint_folder, resumable
 
@@ -142,14 +143,6 @@ def train(
         preprocessing=preprocessing,
         class_names=class_names,
     )
-
-
-def choose_device(name: str) -> torch.device:
-    if name not in ("auto", "cpu", "cuda"):
-        raise InputError(f"--device {name} is unknown. Choose from auto, cpu and cuda.")
-    if name == "cuda" and not torch.cuda.is_available():
-        raise InputError("PyTorch sees no CUDA device. Pass --device cpu.")
-    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
 
 
 def _schedule_changes(

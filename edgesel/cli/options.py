@@ -42,3 +42,6 @@ target = together(
 seed = click.option("--seed", default=0, help="Seed for splits, sampling and training.")
 device = click.option("--device", default="auto", metavar="auto|cpu|cuda", help="Where PyTorch computes.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document on stdout.")
+metric = click.option(
+    "--metric", metavar="FILE.py:FUNCTION", help="Your own metric(outputs, targets), in percent."
+)

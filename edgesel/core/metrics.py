@@ -172,7 +172,10 @@ def class_scores(output: np.ndarray) -> np.ndarray:
 
 
 def resample(masks: np.ndarray, size: Sequence[int]) -> np.ndarray:
-    rows, columns = (((np.arange(new) + 0.5) * old / new).astype(int) for old, new in zip(masks.shape[1:], size, strict=True))
+    rows, columns = (
+        ((np.arange(new) + 0.5) * old / new).astype(int)
+        for old, new in zip(masks.shape[1:], size, strict=True)
+    )
     return masks[:, rows[:, None], columns]
 
 

@@ -40,7 +40,11 @@ def folded(network: Network) -> Network:
             continue
         if layer.kind == "linear" and network.examples[layer.name].ndim != 2:
             continue
-        value = {key: weights[ref.name] for key, ref in node.args.items() if isinstance(ref, Ref) and key != "input"}
+        value = {
+            key: weights[ref.name]
+            for key, ref in node.args.items()
+            if isinstance(ref, Ref) and key != "input"
+        }
         scale = value.get("weight", 1) / (value["running_var"] + node.args["eps"]).sqrt()
         rescale(weights, layer, scale, value.get("bias", 0) - value["running_mean"] * scale)
         stand_ins[node.name] = layer.name
@@ -82,12 +86,16 @@ def with_batch_norm(network: Network, moments: Moments) -> Network:
         refs = {key: Ref(f"{layer_name(node)}.batch_norm.{key}") for key in values}
         weights |= {refs[key].name: value for key, value in values.items()}
         settings = {"training": False, "momentum": 0.05, "eps": EPSILON, "cudnn_enabled": True}
-        norm = Node(f"{node.name}.batch_norm", "batch_norm.default", {"input": Ref(node.name), **refs, **settings})
+        norm = Node(
+            f"{node.name}.batch_norm", "batch_norm.default", {"input": Ref(node.name), **refs, **settings}
+        )
         nodes += [node, norm]
 
     def after_norm(leaf: object) -> object:
         return Ref(f"{leaf.name}.batch_norm") if isinstance(leaf, Ref) and leaf.name in moments else leaf
 
-    nodes = [n if n.name.endswith(".batch_norm") else replace(n, args=mapped(after_norm, n.args)) for n in nodes]
+    nodes = [
+        n if n.name.endswith(".batch_norm") else replace(n, args=mapped(after_norm, n.args)) for n in nodes
+    ]
     graph = Graph(network.graph.inputs, tuple(nodes), mapped(after_norm, network.graph.outputs))
     return Network(graph, weights, network.card)

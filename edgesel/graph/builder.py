@@ -39,7 +39,10 @@ class Builder:
         """Add a node; arguments left out take the schema's defaults."""
         if op != GETITEM:
             schema = operator(op)._schema  # type: ignore[attr-defined]
-            args = {argument.name: args.get(argument.name, argument.default_value) for argument in schema.arguments}
+            args = {
+                argument.name: args.get(argument.name, argument.default_value)
+                for argument in schema.arguments
+            }
         args = mapped(self.spread, args)
         self.nodes.append(Node(self._name(), op, args))
         return Ref(self.nodes[-1].name)

@@ -38,7 +38,9 @@ def rewrites(*kinds: str) -> Callable[[Rewrite], Rewrite]:
 
 
 def reshaped(graph: Builder, source: Ref, shape: Shape) -> Ref:
-    return graph.emit("reshape.default", self=source, shape=[-1 if isinstance(n, Batch) else n for n in shape])
+    return graph.emit(
+        "reshape.default", self=source, shape=[-1 if isinstance(n, Batch) else n for n in shape]
+    )
 
 
 def swapped(graph: Builder, source: Ref, rank: int, first: int, second: int) -> Ref:
@@ -58,7 +60,9 @@ def copy(graph: Builder, call: Captured) -> Any:
     return call.source if before == after else graph.emit("_to_copy.default", self=call.source, dtype=after)
 
 
-@rewrites("view", "_unsafe_view", "reshape", "view_as", "reshape_as", "flatten", "unflatten", "squeeze", "unsqueeze")
+@rewrites(
+    "view", "_unsafe_view", "reshape", "view_as", "reshape_as", "flatten", "unflatten", "squeeze", "unsqueeze"
+)
 def reshape(graph: Builder, call: Captured) -> Any:
     if call.op == "view.dtype":
         return None
@@ -67,7 +71,11 @@ def reshape(graph: Builder, call: Captured) -> Any:
 
 @rewrites("expand", "expand_as", "broadcast_to")
 def expand(graph: Builder, call: Captured) -> Any:
-    return call.source if call.before == call.after else graph.emit("expand.default", self=call.source, size=call.after)
+    return (
+        call.source
+        if call.before == call.after
+        else graph.emit("expand.default", self=call.source, size=call.after)
+    )
 
 
 @rewrites("transpose", "t", "mT")
@@ -79,7 +87,9 @@ def transpose(graph: Builder, call: Captured) -> Any:
 def permute(graph: Builder, call: Captured) -> Any:
     marks = torch.empty([axis + 1 for axis in range(len(call.after))], device="meta")
     args = call.args
-    moved = marks.permute(args["dims"]) if "dims" in args else marks.movedim(args["source"], args["destination"])
+    moved = (
+        marks.permute(args["dims"]) if "dims" in args else marks.movedim(args["source"], args["destination"])
+    )
     return graph.emit("permute.default", self=call.source, dims=[size - 1 for size in moved.shape])
 
 
@@ -101,7 +111,9 @@ def split(graph: Builder, call: Captured) -> Any:
     if isinstance(call.before[axis], Batch):
         return None
     for shape in call.after:
-        parts.append(graph.emit("slice.Tensor", self=call.source, dim=axis, start=start, end=start + shape[axis]))
+        parts.append(
+            graph.emit("slice.Tensor", self=call.source, dim=axis, start=start, end=start + shape[axis])
+        )
         start += shape[axis]
     return parts
 
@@ -114,10 +126,16 @@ def write_into_slice(graph: Builder, call: Captured) -> Any:
         return None
     start, end, _ = slice(call.args["start"], call.args["end"]).indices(size)
     head, tail = (
-        [graph.emit("slice.Tensor", self=call.source, dim=axis, start=first, end=last)] if first < last else []
+        [graph.emit("slice.Tensor", self=call.source, dim=axis, start=first, end=last)]
+        if first < last
+        else []
         for first, last in ((0, start), (end, size))
     )
-    return graph.emit("cat.default", tensors=[*head, call.args["src"], *tail], dim=axis) if head or tail else call.args["src"]
+    return (
+        graph.emit("cat.default", tensors=[*head, call.args["src"], *tail], dim=axis)
+        if head or tail
+        else call.args["src"]
+    )
 
 
 @rewrites("copy")
@@ -127,7 +145,10 @@ def assign(graph: Builder, call: Captured) -> Any:
 
 @rewrites("unbind")
 def unbind(graph: Builder, call: Captured) -> Any:
-    return [graph.emit("select.int", self=call.source, dim=call.args["dim"], index=i) for i in range(len(call.after))]
+    return [
+        graph.emit("select.int", self=call.source, dim=call.args["dim"], index=i)
+        for i in range(len(call.after))
+    ]
 
 
 @rewrites("cat", "concat", "concatenate", "stack")
@@ -196,10 +217,14 @@ def attention(graph: Builder, call: Captured) -> Any:
     if args["is_causal"] or args["enable_gqa"] or not additive:
         return None
     query = graph.emit("mul.Tensor", self=call.source, other=args["scale"] or 1 / math.sqrt(call.before[-1]))
-    scores = graph.emit("matmul.default", self=query, other=swapped(graph, args["key"], len(call.before), -2, -1))
+    scores = graph.emit(
+        "matmul.default", self=query, other=swapped(graph, args["key"], len(call.before), -2, -1)
+    )
     if mask is not None:
         scores = graph.emit("add.Tensor", self=scores, other=mask)
-    return graph.emit("matmul.default", self=graph.emit("softmax.int", self=scores, dim=-1), other=args["value"])
+    return graph.emit(
+        "matmul.default", self=graph.emit("softmax.int", self=scores, dim=-1), other=args["value"]
+    )
 
 
 @rewrites("_native_batch_norm_legit_no_training")
@@ -227,7 +252,9 @@ def extreme(graph: Builder, call: Captured) -> Any:
 
 @rewrites("avg_pool2d")
 def whole_map_average(graph: Builder, call: Captured) -> Any:
-    whole = per_axis(call.args["kernel_size"], 2) == call.before[-2:] and not any(per_axis(call.args["padding"], 2))
+    whole = per_axis(call.args["kernel_size"], 2) == call.before[-2:] and not any(
+        per_axis(call.args["padding"], 2)
+    )
     if whole and call.args["divisor_override"] is None:
         return graph.emit("adaptive_avg_pool2d.default", self=call.source, output_size=[1, 1])
     return None
@@ -242,6 +269,10 @@ def adaptive_pool(graph: Builder, call: Captured) -> Any:
         return None
     window = [old // new for old, new in sizes]
     if kind == "avg":
-        return call.source if call.before == after else graph.emit(f"avg_{pool}.default", self=call.source, kernel_size=window)
+        return (
+            call.source
+            if call.before == after
+            else graph.emit(f"avg_{pool}.default", self=call.source, kernel_size=window)
+        )
     values = graph.emit(f"max_{pool}.default", self=call.source, kernel_size=window)
     return [values, graph.emit("getitem", self=graph.emit(call.op, **call.args), index=1)]

@@ -37,17 +37,24 @@ def quietly() -> Iterator[None]:
         logging.disable(before)
 
 
-def capture(module: nn.Module, inputs: Sequence[Tensor], card: ModelCard) -> Network:
-    """`module` is in eval mode, and `inputs` have the example batch size. The result shares no weights."""
-    shapes = " and ".join("x".join(map(str, x.shape)) for x in inputs)
+@torch.no_grad()
+def eager_outputs(module: nn.Module, inputs: Sequence[Tensor]) -> list[Tensor]:
     try:
-        with torch.no_grad():
-            expected = [y for y in tree_leaves(module(*(x.clone() for x in inputs))) if isinstance(y, Tensor)]
+        outputs = [y for y in tree_leaves(module(*(x.clone() for x in inputs))) if isinstance(y, Tensor)]
     except Exception as error:
+        shapes = " and ".join("x".join(map(str, x.shape)) for x in inputs)
         raise InputError(
             f"The model fails on a batch of {shapes} ({gist(error)}). Give its input size with --size, "
             "or set `model.example_inputs` to a batch of its real inputs. It must accept any batch size."
         ) from error
+    if not outputs:
+        raise InputError("The model returns no tensors. Make it return a tensor, or a tuple or dict of them.")
+    return outputs
+
+
+def capture(module: nn.Module, inputs: Sequence[Tensor], card: ModelCard) -> Network:
+    """`module` is in eval mode, and `inputs` have the example batch size. The result shares no weights."""
+    expected = eager_outputs(module, inputs)
     try:
         with quietly():
             network = folded(_translate(_export(module, inputs), inputs, card))
@@ -61,9 +68,9 @@ def capture(module: nn.Module, inputs: Sequence[Tensor], card: ModelCard) -> Net
             "tensor values, call .item() or numpy, or assume a batch size. Move such steps, like non-maximum "
             "suppression, outside the model."
         ) from error
-    if not expected or difference > TOLERANCE:
+    if difference > TOLERANCE:
         raise InputError(
-            "The captured graph does not give the model's outputs. The model must return tensors, and in eval "
+            "The captured graph does not give the model's outputs. In eval "
             "mode it must neither draw random numbers nor change its own state."
         )
     return network
@@ -109,7 +116,9 @@ def _is_view(node: fx.Node) -> bool:
 def _op_name(node: fx.Node) -> str:
     namespace, kind, overload = str(node.target).split(".")
     if namespace != "aten":
-        raise InputError(f"The model calls the custom operator {node.target}. Move that step outside the model.")
+        raise InputError(
+            f"The model calls the custom operator {node.target}. Move that step outside the model."
+        )
     return f"{kind if kind.startswith('__') else kind.removesuffix('_')}.{overload}"
 
 
@@ -139,7 +148,9 @@ def _translate(program: torch.export.ExportedProgram, inputs: Sequence[Tensor], 
         else:
             weight = stored[str(spec.target)]
             # A bare name such as "weight" could clash with a node's.
-            name = first_names.setdefault(id(weight), str(spec.target if "." in str(spec.target) else f"model.{spec.target}"))
+            name = first_names.setdefault(
+                id(weight), str(spec.target if "." in str(spec.target) else f"model.{spec.target}")
+            )
             trainable = spec.kind == InputKind.PARAMETER and weight.is_floating_point()
             builder.weights[name] = nn.Parameter(weight.detach()) if trainable else weight.detach()
         values[spec.arg.name] = Ref(name)
@@ -171,7 +182,11 @@ def _translate_call(builder: Builder, node: fx.Node, values: dict[str, Any]) -> 
 
     op, args = _op_name(node), {}
     for position, argument in enumerate(node.target._schema.arguments):  # type: ignore[union-attr]
-        given = node.args[position] if position < len(node.args) else node.kwargs.get(argument.name, argument.default_value)
+        given = (
+            node.args[position]
+            if position < len(node.args)
+            else node.kwargs.get(argument.name, argument.default_value)
+        )
         args[argument.name] = None if argument.name in PLACEMENT else mapped(resolve, given)
     tensors = [x for x in node.all_input_nodes if isinstance(x.meta.get("val"), Tensor)]
     first, before = (tensors[0], tensors[0].meta["val"]) if tensors else (None, None)
@@ -184,7 +199,9 @@ def _translate_call(builder: Builder, node: fx.Node, values: dict[str, Any]) -> 
     if rewrite is not REWRITES["clone"]:
         constant = builder.precompute(op, args, call.after if isinstance(result, Tensor) else None)
     elif call.source.name in builder.weights and dtypes[0] != dtypes[1]:
-        constant = builder.precompute("_to_copy.default", {"self": call.source, "dtype": dtypes[1]}, call.after)
+        constant = builder.precompute(
+            "_to_copy.default", {"self": call.source, "dtype": dtypes[1]}, call.after
+        )
     else:
         constant = None
     return constant or (rewrite and rewrite(builder, call)) or builder.emit(op, **args)

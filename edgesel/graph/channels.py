@@ -36,12 +36,19 @@ class Channels:
         roots = tracer.roots()
         self.network, self.distrusted = network, distrusted
         self.count = int(roots.max(initial=-1)) + 1
-        self.layouts = {name: Layout(found.axis, roots[found.tokens]) for name, found in tracer.layouts.items()}
-        self.weight_tokens = {
-            name: {axis: roots[tokens] for axis, tokens in axes.items()} for name, axes in tracer.weight_tokens.items()
+        self.layouts = {
+            name: Layout(found.axis, roots[found.tokens]) for name, found in tracer.layouts.items()
         }
-        self.outputs = {layer_name(layer): self.weight_tokens[layer.reads[2]][0] for layer in network.graph.layers}
-        reasons = {int(token): reason for tokens, reason in reversed(tracer.frozen) for token in roots[tokens]}
+        self.weight_tokens = {
+            name: {axis: roots[tokens] for axis, tokens in axes.items()}
+            for name, axes in tracer.weight_tokens.items()
+        }
+        self.outputs = {
+            layer_name(layer): self.weight_tokens[layer.reads[2]][0] for layer in network.graph.layers
+        }
+        reasons = {
+            int(token): reason for tokens, reason in reversed(tracer.frozen) for token in roots[tokens]
+        }
         self.all_groups = self._group(reasons)
         self.groups = [group for group in self.all_groups if not group.frozen]
 
@@ -74,7 +81,9 @@ class Channels:
 
     def plan(self, keep: np.ndarray) -> Plan:
         kept = {layer: np.flatnonzero(keep[tokens]).tolist() for layer, tokens in self.outputs.items()}
-        return Plan(kept={layer: rows for layer, rows in kept.items() if len(rows) < len(self.outputs[layer])})
+        return Plan(
+            kept={layer: rows for layer, rows in kept.items() if len(rows) < len(self.outputs[layer])}
+        )
 
     def mask(self, plan: Plan) -> np.ndarray:
         keep = self.everything()
@@ -82,7 +91,13 @@ class Channels:
             keep[np.delete(self.outputs[layer], rows)] = False
         for group in self.all_groups:
             if not (keep[group.tokens].all() if group.frozen else keep[group.tokens].any()):
-                raise InputError(f"The plan cannot shrink {group.name}: {group.frozen or 'no channel would be left'}.")
-        if self.plan(keep).kept != {layer: rows for layer, rows in plan.kept.items() if len(rows) < len(self.outputs[layer])}:
-            raise InputError("The plan keeps a channel in one layer but removes it from another that is tied to it.")
+                raise InputError(
+                    f"The plan cannot shrink {group.name}: {group.frozen or 'no channel would be left'}."
+                )
+        if self.plan(keep).kept != {
+            layer: rows for layer, rows in plan.kept.items() if len(rows) < len(self.outputs[layer])
+        }:
+            raise InputError(
+                "The plan keeps a channel in one layer but removes it from another that is tied to it."
+            )
         return keep

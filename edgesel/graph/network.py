@@ -60,7 +60,8 @@ class Network(nn.Module):
         random = torch.Generator().manual_seed(0)
         draws = [(given, torch.randn(batch, *given.shape, generator=random)) for given in self.graph.inputs]
         return tuple(
-            (draw if given.dtype.is_floating_point else draw > 0).to(self.device, given.dtype) for given, draw in draws
+            (draw if given.dtype.is_floating_point else draw > 0).to(self.device, given.dtype)
+            for given, draw in draws
         )
 
     @cached_property
@@ -75,7 +76,9 @@ class Network(nn.Module):
             return result
 
         inputs = self.noise()
-        found = hollow(self.weights | {given.name: x for given, x in zip(self.graph.inputs, inputs, strict=True)})
+        found = hollow(
+            self.weights | {given.name: x for given, x in zip(self.graph.inputs, inputs, strict=True)}
+        )
         with torch.no_grad():
             self.run(inputs, note)
         return found
@@ -120,7 +123,9 @@ def mismatch(expected: Sequence[Any], actual: Sequence[Any]) -> float:
     """The largest difference between two lists of outputs, as a share of each output's largest value."""
     worst = 0.0
     for first, second in zip(expected, actual, strict=True):
-        first, second = (torch.as_tensor(value).detach().cpu().double().nan_to_num() for value in (first, second))
+        first, second = (
+            torch.as_tensor(value).detach().cpu().double().nan_to_num() for value in (first, second)
+        )
         if first.shape != second.shape:
             return float("inf")
         worst = max(worst, float((first - second).abs().max() / first.abs().max().clamp_min(1e-12)))

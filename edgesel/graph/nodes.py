@@ -141,4 +141,6 @@ def operator(op: str) -> Callable[..., Any]:
         schema = found._schema
         if schema.returns and not schema.is_mutable and all("Tensor" in str(r.type) for r in schema.returns):
             return found
-    raise InputError(f"The operator {op} is not one that edgesel runs. Replace it with ordinary PyTorch operations.")
+    raise InputError(
+        f"The operator {op} is not one that edgesel runs. Replace it with ordinary PyTorch operations."
+    )

@@ -68,7 +68,9 @@ def linear(tracer: Tracer, node: Node) -> Layout | None:
         return unknown(tracer, node)
     source, weight, bias = node.reads
     tracer.tie(tracer.along(source, -1), tracer.along(weight, 1))
-    return Layout(len(tracer.shape(node.name)) - 1, tracer.tie(tracer.along(weight, 0), tracer.along(bias, 0)))
+    return Layout(
+        len(tracer.shape(node.name)) - 1, tracer.tie(tracer.along(weight, 0), tracer.along(bias, 0))
+    )
 
 
 def aligned(tracer: Tracer, names: list[str], rank: int, from_end: int) -> Layout:
@@ -83,7 +85,17 @@ def axes_from_end(tracer: Tracer, names: list[str]) -> list[int]:
     return [tracer.layouts[name].axis - len(tracer.shape(name)) for name in names if name in tracer.layouts]
 
 
-@rule(*DROPOUTS, "hardswish", "hardsigmoid", "hardtanh", "mish", "log_sigmoid", "where", "masked_fill", "_to_copy")
+@rule(
+    *DROPOUTS,
+    "hardswish",
+    "hardsigmoid",
+    "hardtanh",
+    "mish",
+    "log_sigmoid",
+    "where",
+    "masked_fill",
+    "_to_copy",
+)
 @rule("clip", "rsub", "zeros_like", "ones_like", "full_like")
 def elementwise(tracer: Tracer, node: Node) -> Layout | None:
     axes = axes_from_end(tracer, node.reads)
@@ -112,7 +124,9 @@ def per_channel(tracer: Tracer, node: Node) -> Layout | None:
     if len(tracer.shape(node.source)) < 2:
         return unknown(tracer, node)
     tokens = tracer.along(node.source, 1)
-    tracer.tie(tokens, *(tracer.along(name, 0) for name in node.reads[1:] if tracer.shape(name) == tokens.shape))
+    tracer.tie(
+        tokens, *(tracer.along(name, 0) for name in node.reads[1:] if tracer.shape(name) == tokens.shape)
+    )
     if groups := node.args.get("num_groups"):
         table = tokens.reshape(groups, -1)
         tracer.tie(table[:, :1] if removes_whole_groups(len(tokens), groups) else table[:1], table)
@@ -122,7 +136,9 @@ def per_channel(tracer: Tracer, node: Node) -> Layout | None:
 @rule("layer_norm", "rms_norm")
 def layer_norm(tracer: Tracer, node: Node) -> Layout | None:
     layout = tracer.layouts.get(node.source)
-    if layout and (from_end := layout.axis - len(tracer.shape(node.source))) >= -len(node.args["normalized_shape"]):
+    if layout and (from_end := layout.axis - len(tracer.shape(node.source))) >= -len(
+        node.args["normalized_shape"]
+    ):
         tracer.tie(layout.tokens, *(tracer.along(name, from_end) for name in node.reads[1:]))
     for name in node.reads[1:]:
         tracer.freeze(name, f"{node.kind} has computed weights")
@@ -140,7 +156,19 @@ def spatial(tracer: Tracer, node: Node) -> Layout | None:
     return layout
 
 
-@rule("mean", "sum", "amax", "amin", "var", "std", "linalg_vector_norm", "logsumexp", "argmax", "argmin", "select")
+@rule(
+    "mean",
+    "sum",
+    "amax",
+    "amin",
+    "var",
+    "std",
+    "linalg_vector_norm",
+    "logsumexp",
+    "argmax",
+    "argmin",
+    "select",
+)
 @rule("softmax", "log_softmax", "cumsum", "flip", "roll")
 def along_axes(tracer: Tracer, node: Node) -> Layout | None:
     layout, rank = tracer.layouts.get(node.source), len(tracer.shape(node.source))
@@ -170,7 +198,11 @@ def expand(tracer: Tracer, node: Node) -> Layout | None:
 @rule("reshape")
 def reshape(tracer: Tracer, node: Node) -> Layout | None:
     """Channels that spread over several axes stay removable along the longest, tied across the others."""
-    layout, before, after = tracer.layouts.get(node.source), tracer.shape(node.source), tracer.shape(node.name)
+    layout, before, after = (
+        tracer.layouts.get(node.source),
+        tracer.shape(node.source),
+        tracer.shape(node.name),
+    )
     if not layout:
         return None
     column = np.arange(len(layout.tokens), dtype=np.int32).reshape(-1, *[1] * (len(before) - layout.axis - 1))

@@ -29,7 +29,9 @@ def to_bytes(network: Network) -> bytes:
         "trainable": {name: isinstance(weight, nn.Parameter) for name, weight in weights.items()},
     }
     tensors = {name: weight.detach().cpu().contiguous() for name, weight in weights.items()}
-    return safetensors.torch.save(tensors, {GRAPH_KEY: json.dumps(graph), METADATA_KEY: network.card.model_dump_json()})
+    return safetensors.torch.save(
+        tensors, {GRAPH_KEY: json.dumps(graph), METADATA_KEY: network.card.model_dump_json()}
+    )
 
 
 def is_stored_network(path: Path) -> bool:

@@ -15,7 +15,9 @@ from edgesel.graph.rules import removes_whole_groups
 
 
 @torch.no_grad()
-def prune(channels: Channels, plan: Plan, weights: dict[str, Tensor] | None = None, held: Plan | None = None) -> Network:
+def prune(
+    channels: Channels, plan: Plan, weights: dict[str, Tensor] | None = None, held: Plan | None = None
+) -> Network:
     """A new network. It takes the original's weights, or `weights` that the plan `held` has already cut."""
     keep, before = channels.mask(plan), channels.mask(held or Plan())
     weights = dict(weights or channels.network.weights)
@@ -27,7 +29,9 @@ def prune(channels: Channels, plan: Plan, weights: dict[str, Tensor] | None = No
                 weights[name] = like(weights[name], weights[name].index_select(axis, index))
     graph = channels.network.graph
     graph = replace(graph, nodes=tuple(_resized(node, channels, keep) for node in graph.nodes))
-    graph = without(graph, [branch for branch in channels.branches if branch.name in plan.dropped] if plan.dropped else [])
+    graph = without(
+        graph, [branch for branch in channels.branches if branch.name in plan.dropped] if plan.dropped else []
+    )
     return Network(graph, weights, channels.network.card)
 
 
@@ -58,6 +62,9 @@ def _resized(node: Node, channels: Channels, keep: np.ndarray) -> Node:
         return node.having(start=start, end=start + (width - 1) * args["step"] + 1)
     elif node.kind == "pad" and (place := -2 * from_end - 2) < len(args["pad"]):
         pad = list(args["pad"])
-        pad[place : place + 2] = int(stays[: pad[place]].sum()), int(stays[len(stays) - pad[place + 1] :].sum())
+        pad[place : place + 2] = (
+            int(stays[: pad[place]].sum()),
+            int(stays[len(stays) - pad[place + 1] :].sum()),
+        )
         return node.having(pad=pad)
     return node

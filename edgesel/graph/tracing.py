@@ -70,7 +70,12 @@ class Tracer:
                 return self.layouts[name].tokens
         self.freeze(name, f"{self.node.kind} works along another axis")
         tokens = self.fresh(shape[axis])
-        self.frozen.append((tokens, "tied to the model's input" if not maker else f"tied to a fixed size at {self.node.kind}"))
+        self.frozen.append(
+            (
+                tokens,
+                "tied to the model's input" if not maker else f"tied to a fixed size at {self.node.kind}",
+            )
+        )
         return tokens
 
     def roots(self) -> np.ndarray:
@@ -79,7 +84,9 @@ class Tracer:
             self.freeze(name, "part of the model's output")
         for name, axes in self.weight_tokens.items():
             for axis, tokens in axes.items():
-                unclaimed = any((reader.name, name, axis) not in self._claims for reader in self.graph.readers[name])
+                unclaimed = any(
+                    (reader.name, name, axis) not in self._claims for reader in self.graph.readers[name]
+                )
                 if unclaimed or name in self.graph.results:
                     self.frozen.append((tokens, f"{name} is also used at its full size"))
         ties = np.concatenate(self._ties, 1)

@@ -1,7 +1,6 @@
 """Deciding a model's preprocessing: the options first, then what the model says, then the defaults."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ from torch import nn
 
 from edgesel.core.errors import InputError
 from edgesel.core.preprocessing import ModelCard, Preprocessing
+from edgesel.core.quantities import parse_size
 from edgesel.models.heads import first_convolution
 
 Size = int | str | Sequence[int]
@@ -16,15 +16,6 @@ Numbers = float | str | Sequence[float]
 
 DEFAULTS = {"size": (224, 224), "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos")
-LARGEST_SIDE = 8192
-
-
-def parse_size(size: Size) -> tuple[int, int]:
-    parts = size if isinstance(size, tuple | list) else re.split("[x,]", str(size).lower())
-    sides = [int(part) if str(part).strip().isdecimal() else 0 for part in parts]
-    if len(sides) not in (1, 2) or not all(0 < side <= LARGEST_SIDE for side in sides):
-        raise InputError(f"--size {size} is not a size. Give 224 or HxW, as 192x256, up to {LARGEST_SIDE}.")
-    return sides[0], sides[-1]
 
 
 def parse_numbers(numbers: Numbers, option: str) -> tuple[float, ...]:

@@ -50,7 +50,9 @@ def borrow(draft: Draft, node: Node, examples: list[Tensor], operands: list[str]
         if draft.opset < EXPORTER_OPSET and not _valid_in(inner, draft.opset):
             raise NeedsNewerOpset
         names |= {output: draft.name() for output in inner.output if output}
-        copy = onnx.helper.make_node(inner.op_type, [names[x] for x in inner.input], [names[y] for y in inner.output], draft.name())
+        copy = onnx.helper.make_node(
+            inner.op_type, [names[x] for x in inner.input], [names[y] for y in inner.output], draft.name()
+        )
         copy.attribute.extend(inner.attribute)
         draft.nodes.append(copy)
     return [names[output.name] for output in graph.output]
@@ -69,7 +71,13 @@ def _valid_in(node: onnx.NodeProto, opset: int) -> bool:
 def _export(node: Node, examples: list[Tensor]) -> onnx.GraphProto:
     operands = [torch.zeros(x.shape, dtype=x.dtype) for x in examples]
     free = torch.export.Dim.AUTO
-    sizes = ({0: free}, [{axis: free for axis, size in enumerate(x.shape) if size % EXAMPLE_BATCH == 0 and axis < 2} for x in operands])
+    sizes = (
+        {0: free},
+        [
+            {axis: free for axis, size in enumerate(x.shape) if size % EXAMPLE_BATCH == 0 and axis < 2}
+            for x in operands
+        ],
+    )
     try:
         with quietly():
             program = torch.onnx.export(

@@ -35,7 +35,9 @@ class Draft:
         self.nodes.append(helper.make_node(op, inputs, [name], name, **attributes))
         return name
 
-    def model(self, inputs: Sequence[onnx.ValueInfoProto], outputs: Sequence[onnx.ValueInfoProto]) -> onnx.ModelProto:
+    def model(
+        self, inputs: Sequence[onnx.ValueInfoProto], outputs: Sequence[onnx.ValueInfoProto]
+    ) -> onnx.ModelProto:
         needed, nodes = {output.name for output in outputs}, []
         for node in reversed(self.nodes):
             if needed.intersection(node.output):

@@ -12,6 +12,8 @@ from edgesel.onnx_io.draft import Draft
 
 # x86 without VNNI adds pairs of products in 16 bits: 2 * 255 * 64 fits, and 2 * 255 * 127 does not.
 SAFE_WEIGHT = 64
+RGB = 3
+FLOAT_LAYERS = (0, 1, 2, 3, 5, 8)
 MOVES_VALUES = {"MaxPool", "Resize", "Slice", "Reshape", "Transpose", "Flatten", "DepthToSpace"}
 COMPUTES = {"Add", "Mul", "Concat", "GlobalAveragePool", "AveragePool", "Sigmoid", "LeakyRelu"}
 HARD = {"HardSwish", "HardSigmoid"}
@@ -50,17 +52,22 @@ class Quantiser:
     def _is_layer(self, node: NodeProto) -> bool:
         if node.op_type not in ("Conv", "Gemm", "MatMul") or node.input[1] not in self.constants:
             return False
-        return all(name in self.constants for name in node.input[2:]) and (node.op_type == "Conv" or self.constants[node.input[1]].ndim == 2)
+        return all(name in self.constants for name in node.input[2:]) and (
+            node.op_type == "Conv" or self.constants[node.input[1]].ndim == 2
+        )
 
     def activations(self) -> list[str]:
         """The tensors whose ranges are needed."""
         asked: Ranges = defaultdict(lambda: (0.0, 1.0))
-        Rewriter(self, asked, 0, weights=False).run()
+        for float_layers in FLOAT_LAYERS:
+            Rewriter(self, asked, float_layers, weights=False).run()
         return list(asked)
 
     def quantise(self, ranges: Ranges, float_layers: int = 0) -> onnx.ModelProto:
         """`float_layers` leaves the first few in float: they are the sensitive ones in small networks."""
-        return Rewriter(self, ranges, float_layers).run().model(self.model.graph.input, self.model.graph.output)
+        return (
+            Rewriter(self, ranges, float_layers).run().model(self.model.graph.input, self.model.graph.output)
+        )
 
 
 class Rewriter:
@@ -89,8 +96,10 @@ class Rewriter:
             elif follows and node.op_type in HARD and not self.found.symmetric and self.is_standard(node):
                 self.hard_activation(node)
             else:
-                inputs = [self.rounded[name][0] if name in self.integer else name for name in node.input]
-                self.draft.nodes.append(helper.make_node(node.op_type, inputs, node.output, self.draft.name()))
+                inputs = [self.latest(name) for name in node.input]
+                self.draft.nodes.append(
+                    helper.make_node(node.op_type, inputs, node.output, self.draft.name())
+                )
                 self.draft.nodes[-1].attribute.extend(node.attribute)
         return self.draft
 
@@ -117,6 +126,9 @@ class Rewriter:
         self.rounded[name] = self.through(value, grid), grid
         self.integer.add(name)
 
+    def latest(self, name: str) -> str:
+        return self.rounded[name][0] if name in self.integer else name
+
     def read(self, name: str) -> tuple[str, Grid]:
         if name not in self.rounded:
             grid = self.grid(*self.ranges[name])
@@ -126,7 +138,11 @@ class Rewriter:
     def finish(self, name: str, value: str) -> None:
         """Round a result. A ReLU after it is absorbed, and values that the next step flattens are not kept."""
         readers = self.found.readers[name]
-        if len(readers) == 1 and self.is_rectifier(readers[0]) and readers[0].output[0] not in self.found.outputs:
+        if (
+            len(readers) == 1
+            and self.is_rectifier(readers[0])
+            and readers[0].output[0] not in self.found.outputs
+        ):
             name = readers[0].output[0]
             value = self.copy(readers[0], value, *readers[0].input[1:]) if self.found.symmetric else value
             self.keep(name, value, self.grid(*self.ranges[name]))
@@ -139,17 +155,25 @@ class Rewriter:
         self.keep(name, value, self.grid(*np.clip(self.ranges[name], *limits)))
 
     def is_rectifier(self, node: NodeProto) -> bool:
-        floor = self.found.constants.get(node.input[1]) if node.op_type == "Clip" and len(node.input) > 1 else None
+        floor = (
+            self.found.constants.get(node.input[1])
+            if node.op_type == "Clip" and len(node.input) > 1
+            else None
+        )
         return node.op_type == "Relu" or (floor is not None and floor == 0)
 
     @staticmethod
     def is_standard(node: NodeProto) -> bool:
-        return node.op_type != "HardSigmoid" or any(a.name == "alpha" and np.isclose(a.f, 1 / 6) for a in node.attribute)
+        return node.op_type != "HardSigmoid" or any(
+            a.name == "alpha" and np.isclose(a.f, 1 / 6) for a in node.attribute
+        )
 
     def hard_activation(self, node: NodeProto) -> None:
         """onnxruntime has no integer kernel for these, but rounding x + 3 onto 0-6 is the hard sigmoid."""
         x, unit = self.rounded[node.input[0]][0], Grid(1 / 255, 0)
-        three = self.draft.add("DequantizeLinear", self.draft.constant([255], np.uint8), *self.on(Grid(3 / 255, 0)))
+        three = self.draft.add(
+            "DequantizeLinear", self.draft.constant([255], np.uint8), *self.on(Grid(3 / 255, 0))
+        )
         steps = self.draft.add("QuantizeLinear", self.draft.add("Add", x, three), *self.on(Grid(6 / 255, 0)))
         gate = self.draft.add("DequantizeLinear", steps, *self.on(unit))
         if node.op_type == "HardSwish":
@@ -159,21 +183,41 @@ class Rewriter:
             self.integer.add(node.output[0])
 
     def layer(self, node: NodeProto) -> None:
-        source, grid = self.read(node.input[0])
-        value = self.copy(node, source, *self.parameters(node, grid.scale) if self.weights else ())
+        weight, *bias = (self.found.constants[name] for name in node.input[1:])
+        settings = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+        if (
+            weight.ndim == 4
+            and weight.shape[1] == RGB
+            and settings.get("group", 1) == 1
+            and not self.found.symmetric
+        ):
+            # The fast integer kernels read channels in fours, which halves the time of a first layer.
+            weight, grid = np.pad(weight, ((0, 0), (0, 1), (0, 0), (0, 0))), self.read(node.input[0])[1]
+            source = self.through(
+                self.draft.add("Pad", self.latest(node.input[0]), self.draft.ints([0] * 5 + [1, 0, 0])), grid
+            )
+        else:
+            source, grid = self.read(node.input[0])
+        value = self.copy(
+            node, source, *self.parameters(node, settings, weight, bias, grid.scale) if self.weights else ()
+        )
         if node.op_type == "MatMul" or node.output[0] in self.found.outputs:
             self.draft.nodes[-1].output[0] = node.output[0]
         else:
             self.finish(node.output[0], value)
 
-    def parameters(self, node: NodeProto, input_scale: float) -> list[str]:
-        weight, *bias = (self.found.constants[name] for name in node.input[1:])
-        settings = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    def parameters(
+        self, node: NodeProto, settings: dict, weight: np.ndarray, bias: list, input_scale: float
+    ) -> list[str]:
         axis = int(node.op_type != "Conv" and not settings.get("transB"))
-        depthwise = node.op_type == "Conv" and settings.get("group", 1) == len(weight) > 1 and weight.shape[1] == 1
+        depthwise = (
+            node.op_type == "Conv" and settings.get("group", 1) == len(weight) > 1 and weight.shape[1] == 1
+        )
         largest = 127 if depthwise or self.found.symmetric else SAFE_WEIGHT
         scale = np.abs(weight).max(tuple(a for a in range(weight.ndim) if a != axis), keepdims=True) / largest
-        floor = np.abs(bias[0]).reshape(scale.shape) / input_scale / 2**30 if bias else 0  # the bias must fit in int32
+        floor = (
+            np.abs(bias[0]).reshape(scale.shape) / input_scale / 2**30 if bias else 0
+        )  # the bias must fit in int32
         scale = np.maximum(np.maximum(scale, floor), 1e-12).astype(np.float32)
 
         def stored(values: np.ndarray, step: np.ndarray, kind: type, axis: int) -> str:
@@ -182,4 +226,7 @@ class Rewriter:
 
         if not bias or self.found.symmetric:  # TensorRT 8 refuses an int32 bias
             return [stored(weight, scale, np.int8, axis), *node.input[2:]]
-        return [stored(weight, scale, np.int8, axis), stored(bias[0], scale.ravel() * np.float32(input_scale), np.int32, 0)]
+        return [
+            stored(weight, scale, np.int8, axis),
+            stored(bias[0], scale.ravel() * np.float32(input_scale), np.int32, 0),
+        ]

@@ -19,7 +19,9 @@ class Runtime:
     def __init__(self, model: onnx.ModelProto) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
-        self.session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        self.session = onnxruntime.InferenceSession(
+            model.SerializeToString(), options, ["CPUExecutionProvider"]
+        )
         self.names = [given.name for given in self.session.get_inputs()]
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -28,7 +30,9 @@ class Runtime:
     def _in_pieces(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         step = max(1, PIXELS_PER_CALL // inputs[0][0].size)
         pieces = [self([x[start : start + step] for x in inputs]) for start in range(0, len(inputs[0]), step)]
-        return [np.concatenate([np.atleast_1d(part) for part in parts]) for parts in zip(*pieces, strict=True)]
+        return [
+            np.concatenate([np.atleast_1d(part) for part in parts]) for parts in zip(*pieces, strict=True)
+        ]
 
     def map(self, batches: Iterable[Sequence[np.ndarray]]) -> Iterator[list[np.ndarray]]:
         pending: deque[Future] = deque()

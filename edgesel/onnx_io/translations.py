@@ -29,9 +29,31 @@ class Step:
 
 Translation = Callable[[Draft, Step], str | None]
 TRANSLATIONS: dict[str, Translation] = {}
-UNARY = {"relu": "Relu", "sigmoid": "Sigmoid", "tanh": "Tanh", "hardswish": "HardSwish", "exp": "Exp", "log": "Log"}
-UNARY |= {"sqrt": "Sqrt", "abs": "Abs", "neg": "Neg", "erf": "Erf", "reciprocal": "Reciprocal", "selu": "Selu"}
-BINARY = {"add": "Add", "sub": "Sub", "rsub": "Sub", "mul": "Mul", "div": "Div", "pow": "Pow", "matmul": "MatMul"}
+UNARY = {
+    "relu": "Relu",
+    "sigmoid": "Sigmoid",
+    "tanh": "Tanh",
+    "hardswish": "HardSwish",
+    "exp": "Exp",
+    "log": "Log",
+}
+UNARY |= {
+    "sqrt": "Sqrt",
+    "abs": "Abs",
+    "neg": "Neg",
+    "erf": "Erf",
+    "reciprocal": "Reciprocal",
+    "selu": "Selu",
+}
+BINARY = {
+    "add": "Add",
+    "sub": "Sub",
+    "rsub": "Sub",
+    "mul": "Mul",
+    "div": "Div",
+    "pow": "Pow",
+    "matmul": "MatMul",
+}
 BINARY |= {"maximum": "Max", "minimum": "Min"}
 REDUCTIONS = {"mean": "ReduceMean", "sum": "ReduceSum", "amax": "ReduceMax", "amin": "ReduceMin"}
 REDUCTIONS |= {"linalg_vector_norm": "ReduceL2"}
@@ -75,22 +97,32 @@ TRANSLATIONS |= {
     "rsqrt": lambda onnx, step: onnx.add("Reciprocal", onnx.add("Sqrt", step.x)),
     "hardsigmoid": lambda onnx, step: onnx.add("HardSigmoid", step.x, alpha=1 / 6, beta=0.5),
     "leaky_relu": lambda onnx, step: onnx.add("LeakyRelu", step.x, alpha=float(step.args["negative_slope"])),
-    "prelu": lambda onnx, step: onnx.add("PRelu", step.x, on_channels(onnx, step.args["weight"], len(step.after))),
+    "prelu": lambda onnx, step: onnx.add(
+        "PRelu", step.x, on_channels(onnx, step.args["weight"], len(step.after))
+    ),
     "softmax": lambda onnx, step: onnx.add("Softmax", step.x, axis=step.args["dim"]),
     "log_softmax": lambda onnx, step: onnx.add("LogSoftmax", step.x, axis=step.args["dim"]),
     "reshape": lambda onnx, step: onnx.add("Reshape", step.x, onnx.ints(step.args["shape"])),
     "permute": lambda onnx, step: onnx.add("Transpose", step.x, perm=step.args["dims"]),
     "cat": lambda onnx, step: onnx.add("Concat", *step.args["tensors"], axis=step.args["dim"]),
-    "select": lambda onnx, step: onnx.add("Gather", step.x, onnx.ints(step.args["index"]), axis=step.args["dim"]),
+    "select": lambda onnx, step: onnx.add(
+        "Gather", step.x, onnx.ints(step.args["index"]), axis=step.args["dim"]
+    ),
 }
 
 
 @translates(*BINARY)
 def binary(onnx: Draft, step: Step) -> str | None:
     operands = [step.args["self"], step.args.get("other", step.args.get("exponent"))]
-    if step.args.get("alpha", 1) != 1 or step.args.get("rounding_mode") or any(isinstance(x, Batch) for x in operands):
+    if (
+        step.args.get("alpha", 1) != 1
+        or step.args.get("rounding_mode")
+        or any(isinstance(x, Batch) for x in operands)
+    ):
         return None
-    return onnx.add(BINARY[step.kind], *(real(onnx, x) for x in operands[:: -1 if step.kind == "rsub" else 1]))
+    return onnx.add(
+        BINARY[step.kind], *(real(onnx, x) for x in operands[:: -1 if step.kind == "rsub" else 1])
+    )
 
 
 @translates("hardtanh", "clamp", "clip", "clamp_min", "clamp_max")
@@ -121,7 +153,13 @@ def convolution(onnx: Draft, step: Step) -> str | None:
     settings |= {"group": args["groups"], "kernel_shape": onnx.constants[args["weight"]].shape[2:]}
     if step.kind in TRANSPOSED:
         settings["output_padding"] = args["output_padding"]
-    return onnx.add("ConvTranspose" if step.kind in TRANSPOSED else "Conv", step.x, args["weight"], args["bias"], **settings)
+    return onnx.add(
+        "ConvTranspose" if step.kind in TRANSPOSED else "Conv",
+        step.x,
+        args["weight"],
+        args["bias"],
+        **settings,
+    )
 
 
 @translates("linear")
@@ -137,12 +175,23 @@ def linear(onnx: Draft, step: Step) -> str | None:
 @translates("batch_norm", "instance_norm")
 def channel_norm(onnx: Draft, step: Step) -> str | None:
     args, channels = step.args, step.before[1]
-    scale, shift = args["weight"] or real(onnx, np.ones(channels)), args["bias"] or real(onnx, np.zeros(channels))
+    scale, shift = (
+        args["weight"] or real(onnx, np.ones(channels)),
+        args["bias"] or real(onnx, np.zeros(channels)),
+    )
     if step.kind == "instance_norm" and args["use_input_stats"]:
         return onnx.add("InstanceNormalization", step.x, scale, shift, epsilon=args["eps"])
     if not args["running_mean"]:
         return None
-    return onnx.add("BatchNormalization", step.x, scale, shift, args["running_mean"], args["running_var"], epsilon=args["eps"])
+    return onnx.add(
+        "BatchNormalization",
+        step.x,
+        scale,
+        shift,
+        args["running_mean"],
+        args["running_var"],
+        epsilon=args["eps"],
+    )
 
 
 @translates("group_norm")
@@ -208,7 +257,10 @@ def resize(onnx: Draft, step: Step) -> str | None:
     if step.args.get("scale_factors") and not np.allclose(step.args["scale_factors"], factors[2:], rtol=0):
         return None
     corners = "align_corners" if step.args.get("align_corners") else "half_pixel"
-    settings = {"mode": mode, "coordinate_transformation_mode": "asymmetric" if mode == "nearest" else corners}
+    settings = {
+        "mode": mode,
+        "coordinate_transformation_mode": "asymmetric" if mode == "nearest" else corners,
+    }
     if (factors % 1 == 0).all():
         return onnx.add("Resize", step.x, "", real(onnx, factors), nearest_mode="floor", **settings)
     sizes = onnx.add("Concat", onnx.add("Shape", step.x, end=2), onnx.ints(step.after[2:]), axis=0)
@@ -230,13 +282,17 @@ def pad(onnx: Draft, step: Step) -> str | None:
     pairs.flat[: len(step.args["pad"])] = step.args["pad"]
     if not pairs.any():
         return step.x
-    return mode and onnx.add("Pad", step.x, onnx.ints(pairs[::-1].T.ravel()), real(onnx, step.args["value"] or 0), mode=mode)
+    return mode and onnx.add(
+        "Pad", step.x, onnx.ints(pairs[::-1].T.ravel()), real(onnx, step.args["value"] or 0), mode=mode
+    )
 
 
 @translates("expand")
 def expand(onnx: Draft, step: Step) -> str | None:
     sizes = [
-        onnx.add("Mul", step.batch(), onnx.ints([size.times])) if isinstance(size, Batch) else onnx.ints([size])
+        onnx.add("Mul", step.batch(), onnx.ints([size.times]))
+        if isinstance(size, Batch)
+        else onnx.ints([size])
         for size in step.args["size"]
     ]
     return onnx.add("Expand", step.x, onnx.add("Concat", *sizes, axis=0))

@@ -8,11 +8,11 @@ import torch
 from onnx import helper
 
 from edgesel.core.errors import InputError
-from edgesel.core.preprocessing import METADATA_KEY, ModelCard
 from edgesel.graph.network import EXAMPLE_BATCH, Network
 from edgesel.graph.nodes import GETITEM, Ref, leaves, mapped
 from edgesel.onnx_io.borrowing import EXPORTER_OPSET, NeedsNewerOpset, borrow
 from edgesel.onnx_io.draft import PORTABLE_OPSET, Draft
+from edgesel.onnx_io.files import labelled
 from edgesel.onnx_io.translations import TRANSLATIONS, Step
 
 LARGEST_MODEL = 2**31 - 2**24  # protobuf's limit, less room for the graph
@@ -23,7 +23,9 @@ def write_onnx(network: Network) -> onnx.ModelProto:
     """In fp32, for any batch size, at the oldest opset that has all its operators."""
     size = sum(weight.nbytes for weight in network.weights.values())
     if size > LARGEST_MODEL:
-        raise InputError(f"The model's weights take {size / 1e9:.1f} GB, and an ONNX file holds 2 GB. Use a smaller model.")
+        raise InputError(
+            f"The model's weights take {size / 1e9:.1f} GB, and an ONNX file holds 2 GB. Use a smaller model."
+        )
     try:
         model = _write(network, PORTABLE_OPSET)
     except NeedsNewerOpset:
@@ -31,15 +33,13 @@ def write_onnx(network: Network) -> onnx.ModelProto:
     return labelled(model, network.card)
 
 
-def labelled(model: onnx.ModelProto, card: ModelCard) -> onnx.ModelProto:
-    helper.set_model_props(model, {METADATA_KEY: card.model_dump_json()})
-    return model
-
-
 def _write(network: Network, opset: int) -> onnx.ModelProto:
     graph, examples, draft = network.graph, network.examples, Draft(opset)
     names: dict[str, Any] = {given.name: given.name for given in graph.inputs}
-    names |= {name: draft.constant(weight.detach().cpu().numpy(), name=name) for name, weight in network.weights.items()}
+    names |= {
+        name: draft.constant(weight.detach().cpu().numpy(), name=name)
+        for name, weight in network.weights.items()
+    }
     first = graph.inputs[0]
     batch_size = cache(lambda: draft.add("Shape", first.name, end=1))
 
@@ -50,12 +50,20 @@ def _write(network: Network, opset: int) -> onnx.ModelProto:
         operands, result, made = [examples[name] for name in node.reads], examples[node.name], None
         if node.kind in TRANSLATIONS and all(x.dtype == torch.float32 for x in [*operands, *leaves(result)]):
             args = mapped(lambda leaf: names[leaf.name] if isinstance(leaf, Ref) else leaf, node.args)
-            step = Step(node.kind, args, names[node.source], tuple(operands[0].shape), tuple(result.shape), batch_size)
+            step = Step(
+                node.kind, args, names[node.source], tuple(operands[0].shape), tuple(result.shape), batch_size
+            )
             made = TRANSLATIONS[node.kind](draft, step)
         if made:
             names[node.name] = made
         else:
-            parts = borrow(draft, node, operands, [names[name] for name in node.reads], draft.add("ConstantOfShape", batch_size()))
+            parts = borrow(
+                draft,
+                node,
+                operands,
+                [names[name] for name in node.reads],
+                draft.add("ConstantOfShape", batch_size()),
+            )
             names[node.name] = parts[0] if isinstance(result, torch.Tensor) else parts
 
     outputs = []

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 
@@ -9,16 +10,28 @@ Augmentation = Literal["none", "shift", "flip"]
 SHIFT = 1 / 12  # of a side, each way
 
 
+def random_moves(count: int, mirror: bool, random: np.random.Generator) -> np.ndarray:
+    """A row per image: how far down and across it moves, as shares of its sides, and whether it is mirrored."""
+    return np.column_stack(
+        [random.uniform(-SHIFT, SHIFT, (count, 2)), mirror * random.integers(2, size=count)]
+    )
+
+
+def moved(images: torch.Tensor, moves: np.ndarray) -> torch.Tensor:
+    """By whole pixels, so that nothing is blurred."""
+    height, width = images.shape[2:]
+    down, across = round(height * SHIFT), round(width * SHIFT)
+    padded, result = F.pad(images, (across, across, down, down), mode="reflect"), torch.empty_like(images)
+    corners = np.rint(moves[:, :2] * (height, width)).astype(int) + np.array([down, across])
+    for index, (top, left) in enumerate(corners.tolist()):
+        window = padded[index, :, top : top + height, left : left + width]
+        result[index] = window.flip(2) if moves[index, 2] else window
+    return result
+
+
 def augmented(images: torch.Tensor, augmentation: Augmentation) -> torch.Tensor:
     """`shift` moves each image a little. `flip` also mirrors half of them, which spoils text or digits."""
     if augmentation == "none" or images.ndim != 4:
         return images
-    count, _, height, width = images.shape
-    down, across = round(height * SHIFT), round(width * SHIFT)
-    padded = F.pad(images, (across, across, down, down), mode="reflect")
-    tops, lefts = (torch.randint(2 * reach + 1, (count,)).tolist() for reach in (down, across))
-    windows = zip(padded, tops, lefts, strict=True)
-    moved = torch.stack([image[:, top : top + height, left : left + width] for image, top, left in windows])
-    if augmentation == "flip":
-        moved[::2] = moved[::2].flip(3)  # the batch is already in random order
-    return moved
+    random = np.random.default_rng(int(torch.randint(2**62, ())))  # so that PyTorch's seed decides
+    return moved(images, random_moves(len(images), augmentation == "flip", random))

@@ -1,0 +1,29 @@
+"""`load` and `save`: a pruned model as a PyTorch module."""
+
+import os
+from pathlib import Path
+
+from edgesel.core.errors import InputError
+from edgesel.core.files import refuse_to_overwrite, write_atomically
+from edgesel.graph.network import Network
+from edgesel.graph.storage import read_network, to_bytes
+from edgesel.runs.folder import open_run
+from edgesel.runs.picking import pick_entry
+
+
+def load(run: str | os.PathLike[str] | None = None, *, pick: str | None = None) -> Network:
+    """A run's chosen model, or a file from `save` or `export --torch`: in fp32, in eval mode, on the CPU."""
+    if run is not None and Path(run).expanduser().is_file():
+        return read_network(Path(run).expanduser())
+    opened = open_run(run)
+    return read_network(opened.file(pick_entry(opened, pick).network, "safetensors"))
+
+
+def save(module: Network, path: str | os.PathLike[str], *, force: bool = False) -> Path:
+    """Write a module from `load` with the weights that it has now."""
+    if not isinstance(module, Network):
+        raise InputError(f"Only a module from edgesel.load can be saved, not a {type(module).__name__}.")
+    path = Path(path).expanduser()
+    refuse_to_overwrite(path, force)
+    write_atomically(path, to_bytes(module))
+    return path

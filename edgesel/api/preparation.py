@@ -1,0 +1,201 @@
+"""From MODEL and DATA to a job, with every check that can fail in the first seconds."""
+
+import hashlib
+import inspect
+import os
+import platform
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from edgesel.api.loading import load
+from edgesel.api.task_choice import choose_task, refuse_near_chance
+from edgesel.core import progress
+from edgesel.core.errors import InputError
+from edgesel.core.preprocessing import ModelCard
+from edgesel.data.dataset import Data
+from edgesel.data.reading import open_data
+from edgesel.evolution.job import Job, Subject
+from edgesel.evolution.space import Space
+from edgesel.graph.capture import capture, eager_outputs
+from edgesel.graph.masking import proven_channels
+from edgesel.graph.network import EXAMPLE_BATCH, Network
+from edgesel.graph.storage import is_stored_network
+from edgesel.models.factories import find_object
+from edgesel.models.sources import Source, load_model
+from edgesel.models.trained import is_trained, load_trained
+from edgesel.runs.folder import MANIFEST, Result
+from edgesel.runs.records import Manifest
+
+Model = str | os.PathLike[str] | nn.Module
+Metric = str | Callable[[Any, Any], float]
+LIBRARIES = ("edgesel", "torch", "onnx", "onnxruntime", "onnxsim", "pymoo", "numpy")
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    weights: str | Path | None = None
+    size: Any = None
+    mean: Any = None
+    std: Any = None
+
+
+def open_model(model: Model, options: ModelOptions) -> Source:
+    """Any MODEL, including the files and folders that edgesel wrote."""
+    if not isinstance(model, str | os.PathLike):
+        return load_model(model, **vars(options))
+    path = Path(model).expanduser()
+    if is_stored_network(path) or isinstance(model, Result) or (path / MANIFEST).exists():
+        return replace(load_model(load(path), **vars(options)), name=str(path))
+    if is_trained(path):
+        return replace(load_model(load_trained(path), **vars(options)), name=str(path))
+    return load_model(os.fspath(model), **vars(options))
+
+
+def _example(source: Source) -> tuple[list[Tensor], bool]:
+    """A batch for the model, and whether that is one image."""
+    if source.example_inputs:
+        return [x[torch.arange(EXAMPLE_BATCH) % len(x)] for x in source.example_inputs], False
+    parameters = inspect.signature(source.module.forward).parameters.values()
+    count = max(
+        1,
+        sum(
+            p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
+            for p in parameters
+        ),
+    )
+    shape = (EXAMPLE_BATCH, source.preprocessing.channels, *source.preprocessing.size)
+    random = torch.Generator().manual_seed(0)
+    return [torch.randn(shape, generator=random) for _ in range(count)], count == 1
+
+
+def _subject(
+    source: Source, inputs: list[Tensor], card: ModelCard, resizable: bool, device: torch.device | None = None
+) -> Subject:
+    def captured(inputs: list[Tensor], card: ModelCard) -> Network:
+        return capture(source.module, inputs, card).to(device)
+
+    def recapture(size: tuple[int, int]) -> Network:
+        images = torch.randn(EXAMPLE_BATCH, source.preprocessing.channels, *size)
+        return captured([images], card.model_copy(update={"preprocessing": source.preprocessing.at(size)}))
+
+    channels = proven_channels(captured(inputs, card))
+    network = channels.network
+    dense = any(network.examples[name].shape[2:].numel() > 1 for name in network.graph.results)
+    resizable = resizable and card.preprocessing is not None and not dense
+    notes = [*source.notes]
+    frozen = [
+        group
+        for group in channels.all_groups
+        if group.frozen and group.frozen != "part of the model's output"
+    ]
+    if reasons := list(dict.fromkeys(str(group.frozen) for group in frozen if len(group) > 1)):
+        notes.append(
+            f"Some channels stay as they are ({'; '.join(reasons[:3])}). `edgesel inspect` lists them."
+        )
+    return Subject(source.name, source.module, Space(channels, recapture if resizable else None), notes)
+
+
+def prepare_model(model: Model, options: ModelOptions) -> Subject:
+    source = open_model(model, options)
+    inputs, is_image = _example(source)
+    card = ModelCard(preprocessing=source.preprocessing if is_image else None, class_names=source.class_names)
+    return _subject(source, inputs, card, resizable=True)
+
+
+def prepare_job(
+    model: Model,
+    data: Any,
+    options: ModelOptions,
+    *,
+    seed: int,
+    metric: Metric | None = None,
+    keep_size: bool = False,
+    device: torch.device | None = None,
+) -> Job:
+    if isinstance(data, str | os.PathLike) and not Path(data).expanduser().exists():
+        open_data(data)  # its error is quicker than loading the model
+    measure = find_object(metric) if isinstance(metric, str) else metric
+    if measure is not None and not callable(measure):
+        raise InputError(
+            "--metric must be a function, metric(outputs, targets). Name it as FILE.py:FUNCTION."
+        )
+    source = open_model(model, options)
+    inputs, is_image = _example(source)
+    if isinstance(data, str | os.PathLike):
+        if not is_image:
+            raise InputError(
+                f"{source.name} does not take one image, so files cannot feed it. From Python, pass a Dataset."
+            )
+        first = eager_outputs(source.module, inputs)[0]
+        classes = None if measure else max(2, first.shape[1] if first.ndim > 1 else 1)
+        splits = open_data(data, seed=seed, class_names=source.class_names, classes=classes)
+    else:
+        splits = open_data(data, seed=seed, class_names=source.class_names)
+    if not splits.resizable:
+        inputs = [
+            torch.from_numpy(x).contiguous() for x in splits.train.inputs(np.zeros(EXAMPLE_BATCH, int), None)
+        ]
+        is_image = (
+            len(inputs) == 1 and inputs[0].ndim == 4 and inputs[0].shape[1] == source.preprocessing.channels
+        )
+        source.preprocessing = (
+            source.preprocessing.at((inputs[0].shape[2], inputs[0].shape[3]))
+            if is_image
+            else source.preprocessing
+        )
+    card = ModelCard(
+        preprocessing=source.preprocessing if is_image else None,
+        class_names=splits.class_names or source.class_names,
+    )
+    subject = _subject(source, inputs, card, splits.resizable and not keep_size, device)
+    job = Job(
+        **vars(subject) | {"notes": subject.notes + splits.notes},
+        data=splits,
+        task=choose_task(subject, splits, measure),
+    )
+    for note in job.notes:
+        progress.note(note)
+    refuse_near_chance(job)
+    return job
+
+
+def describe(
+    command: Literal["search", "select"], subject: Subject, data: Any, options: dict[str, Any], *identity: Any
+) -> Manifest:
+    """`identity` is what, besides the weights and the data, must be the same for a run to be resumed."""
+    digest = hashlib.sha256(repr((subject.original.card, identity)).encode())
+    for weight in subject.original.weights.values():
+        digest.update(weight.detach().cpu().contiguous().numpy())
+    if isinstance(subject, Job):
+        digest.update(_outline(subject.data, subject.original.card))
+    return Manifest(
+        command=command,
+        model=subject.name,
+        data=None
+        if data is None
+        else os.fspath(data)
+        if isinstance(data, str | os.PathLike)
+        else type(data).__name__,
+        options={
+            key: value if isinstance(value, int | float | bool | None) else str(value)
+            for key, value in options.items()
+        },
+        fingerprint=digest.hexdigest(),
+        versions={"python": platform.python_version(), **{name: version(name) for name in LIBRARIES}},
+        metric=subject.task.measure.name if isinstance(subject, Job) else None,
+        class_names=subject.original.card.class_names,
+        notes=subject.notes,
+    )
+
+
+def _outline(data: Data, card: ModelCard) -> bytes:
+    labels = b"" if data.val.labels is None else data.val.labels.tobytes()
+    ends = data.val.inputs(np.array([0, len(data.val) - 1]), card.preprocessing)[0]
+    return repr((len(data.train), len(data.val))).encode() + labels + ends.tobytes()

@@ -1,0 +1,152 @@
+"""`select`: remove the same share of every group, by one method."""
+
+import math
+import time
+from pathlib import Path
+from typing import Any, cast, get_args
+
+import torch
+
+from edgesel.api.preparation import Metric, Model, ModelOptions, describe, prepare_job, prepare_model
+from edgesel.core import progress
+from edgesel.core.errors import EdgeselError, InputError
+from edgesel.evolution.examiner import Examiner
+from edgesel.evolution.finals import score_on_test, time_entries
+from edgesel.evolution.fixed_size import WITHOUT_DATA, Method, choose_channels
+from edgesel.evolution.job import Job, Subject
+from edgesel.evolution.recording import record
+from edgesel.evolution.study import Study
+from edgesel.graph.network import Network
+from edgesel.graph.plan import Plan
+from edgesel.onnx_io.parity import verified_onnx
+from edgesel.recovery.distillation import distil_for_epochs
+from edgesel.recovery.lessons import Lessons
+from edgesel.runs.folder import Result, Run, check_destination, writing_run
+from edgesel.runs.records import ORIGINAL
+from edgesel.targets.connect import open_target
+from edgesel.training.devices import choose_device
+
+STUDIED_IMAGES = 512
+TIMING_SECONDS = 0.6
+SELECTED = "selected"
+
+
+def select(
+    model: Model,
+    data: Any = None,
+    *,
+    method: str,
+    remove: float | str,
+    repair: bool = False,
+    retrain: int = 0,
+    metric: Metric | None = None,
+    target: str = "cpu",
+    threads: int | None = None,
+    weights: str | Path | None = None,
+    size: Any = None,
+    mean: Any = None,
+    std: Any = None,
+    seed: int = 0,
+    device: str = "auto",
+    output: str | Path | None = None,
+    force: bool = False,
+) -> Result:
+    """`remove` is "25%" or 0.25. Weights are only sliced, unless `repair` or `retrain` (epochs) is given."""
+    began, share = time.monotonic(), _parse_share(remove)
+    if method not in get_args(Method):
+        raise InputError(f"--method {method} is unknown. Choose from {', '.join(get_args(Method))}.")
+    if retrain < 0:
+        raise InputError(f"--retrain {retrain} is out of range. Give a number of epochs.")
+    needs_study = repair or method not in WITHOUT_DATA
+    if data is None and (needs_study or retrain or metric):
+        needy = (
+            "--repair"
+            if repair
+            else "--retrain"
+            if retrain
+            else "--metric"
+            if metric
+            else f"--method {method}"
+        )
+        raise InputError(f"{needy} needs images. Pass --data.")
+    check_destination(output, force=force)
+    options, place = ModelOptions(weights, size, mean, std), choose_device(device)
+    settings = {
+        "method": method,
+        "remove": share,
+        "repair": repair,
+        "retrain": retrain,
+        "seed": seed,
+        "target": target,
+    }
+
+    with open_target(target, threads) as timer, torch.random.fork_rng():
+        torch.manual_seed(seed)
+        subject = _prepare(model, data, options, seed, metric, place)
+        original = verified_onnx(subject.original)
+        with writing_run(
+            output, describe("select", subject, data, settings | vars(options)), force=force
+        ) as run:
+            lessons = study = None
+            if isinstance(subject, Job) and (needs_study or retrain):
+                lessons = Lessons(subject.original, subject.task, subject.data.train, seed)
+                study = (
+                    Study(subject.space, subject.original, Plan(), lessons, STUDIED_IMAGES)
+                    if needs_study
+                    else None
+                )
+            plan = subject.channels.plan(choose_channels(subject, cast(Method, method), share, study, seed))
+            if not plan.kept:
+                raise InputError(
+                    f"{share:.1%} of each group is less than one channel. Remove a larger share."
+                )
+            network = study.repaired(plan) if study and repair else subject.space.build(plan)
+            if lessons and retrain:
+                network = distil_for_epochs(network, lessons, retrain)
+            _report(run, subject, original, network, plan, method)
+            time_entries(run, timer, list(run.entries.values()), TIMING_SECONDS)
+            run.manifest.device, run.manifest.device_state = timer.device, timer.state()
+            run.manifest.chosen, run.manifest.seconds = SELECTED, time.monotonic() - began
+            run.save()
+            return run.result()
+
+
+def _parse_share(remove: float | str) -> float:
+    text = str(remove).strip()
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        share = math.nan
+    if not 0 < share < 1:
+        raise InputError(f"--remove {remove} is not a share between none and all. Write 25% or 0.25.")
+    return share
+
+
+def _prepare(
+    model: Model, data: Any, options: ModelOptions, seed: int, metric: Metric | None, device: torch.device
+) -> Subject:
+    if data is None:
+        subject = prepare_model(model, options)
+        for note in subject.notes:
+            progress.note(note)
+    else:
+        subject = prepare_job(model, data, options, seed=seed, metric=metric, device=device)
+    if not subject.channels.groups:
+        raise EdgeselError(f"No channel of {subject.name} can be removed. `edgesel inspect` says why.")
+    return subject
+
+
+def _report(run: Run, subject: Subject, original: Any, network: Network, plan: Plan, method: str) -> None:
+    pruned = verified_onnx(network)
+    val = Examiner(original, subject.task, subject.data.val) if isinstance(subject, Job) else None
+    record(run, ORIGINAL, subject.original, Plan(), original, val and val.verdict(original))
+    record(run, SELECTED, network, plan, pruned, val and val.verdict(pruned), order=method)
+    if isinstance(subject, Job):
+        run.manifest.examples = {"train": len(subject.data.train), "val": len(subject.data.val)}
+        if subject.data.test:
+            test, run.manifest.examples["test"] = (
+                Examiner(original, subject.task, subject.data.test),
+                len(subject.data.test),
+            )
+            for entry in list(run.entries.values()):
+                score_on_test(run, test, entry)

@@ -1,0 +1,86 @@
+"""The closing table of `search` and `select`."""
+
+import shlex
+from collections.abc import Iterator
+
+import click
+from rich.table import Table
+
+from edgesel.cli.terminal import console
+from edgesel.runs.folder import Result
+from edgesel.runs.records import ORIGINAL, Entry
+
+
+def show_result(result: Result, as_json: bool) -> None:
+    if as_json:
+        click.echo(result.model_dump_json())
+        return
+    table = Table("id", box=None, pad_edge=False)
+    for title in ("input", "parameters", "ms", "speed-up", "val", "test"):
+        table.add_column(title, justify="right", no_wrap=True)
+    for entry in result.front:
+        chosen = entry.id == result.chosen.id
+        table.add_row(
+            entry.id + " *" * chosen, *_cells(entry, result.original), style="bold" if chosen else None
+        )
+    screen = console()
+    screen.print()
+    screen.print(table)
+    screen.print()
+    for line in _summary(result):
+        screen.print(line)
+
+
+def _size(entry: Entry) -> str:
+    return "{}x{}".format(*entry.input_size) if entry.input_size else "-"
+
+
+def _cells(entry: Entry, original: Entry) -> list[str]:
+    ms, base = entry.best_known_ms, original.best_known_ms
+    guess = "~" * (entry.latency_ms is None)
+    speedup = entry.speedup or (base / ms if base and ms else None)
+    scores = ("-" if score is None else f"{score:.2f}" for score in (entry.val_accuracy, entry.test_accuracy))
+    return [
+        _size(entry),
+        f"{entry.parameters:,}",
+        f"{guess}{ms:.3g}" if ms else "-",
+        f"{guess}{speedup:.2f}x" if speedup else "-",
+        *scores,
+    ]
+
+
+def _summary(result: Result) -> Iterator[str]:
+    chosen, original = result.chosen, result.original
+    if chosen.id == ORIGINAL:
+        yield "Nothing beat the original within the limit. Allow a larger --max-drop or a longer --budget."
+    else:
+        speed = (
+            f"{chosen.speedup:.2f} ± {chosen.speedup_error:.2f}x"
+            if chosen.speedup
+            else f"{_cells(chosen, original)[3]} (predicted)"
+        )
+        share = chosen.parameters / original.parameters
+        yield f"Chosen: {chosen.id}, in {chosen.precision}: {speed} the original's speed, with {share:.1%} of its parameters."
+        if chosen.network == ORIGINAL:
+            yield "No pruned model beat it within the limit. Allow a larger --max-drop or a longer --budget."
+        for split, drop, interval in (
+            ("val", chosen.val_drop, chosen.val_drop_interval),
+            ("test", chosen.test_drop, chosen.test_drop_interval),
+        ):
+            if drop is not None and interval:
+                spread = (
+                    f"95% interval {interval[0]:.2f} to {interval[1]:.2f}, "
+                    if interval[0] < interval[1]
+                    else ""
+                )
+                yield f"It loses {drop:.2f} points of {result.metric} on {split} ({spread}{result.examples[split]:,} images)."
+        if (interval := chosen.val_drop_interval) and interval[1] - interval[0] > 2:
+            yield "The val split is too small to show a difference of one point. More images would settle it."
+        if chosen.input_size != original.input_size:
+            yield f"Its input is {_size(chosen)}, not {_size(original)}: resize images to that, or search with --keep-size."
+        elif chosen.input_size:
+            yield f"Its input is still {_size(chosen)}."
+    if chosen.latency_ms is None:
+        yield "Latencies marked ~ are predictions. Measure on the board with `edgesel bundle model.onnx`."
+    yield from (f"Timing was not clean: {problem}" for problem in chosen.problems)
+    yield f"Next: {shlex.join(['edgesel', 'export', str(result.run), '--onnx'])}"

@@ -1,0 +1,45 @@
+"""`edgesel search`."""
+
+import time
+from typing import Any
+
+import click
+
+from edgesel.cli import options
+
+
+@click.command("search")
+@click.argument("model")
+@options.data(required=True)
+@click.option("--max-drop", default=1.0, metavar="POINTS", help="Accuracy that may be lost.")
+@click.option(
+    "--budget", default="10m", metavar="TIME", help="Wall time for the whole command: 90s, 10m, 2h."
+)
+@click.option("--minimize", default="latency", metavar="latency|parameters", help="What to have least of.")
+@options.target
+@click.option("--precision", default="auto", metavar="auto|fp32|int8|fp16", help="fp16 needs TensorRT.")
+@click.option("--keep-size", is_flag=True, help="Do not search the input resolution.")
+@click.option(
+    "--rank", default="auto", metavar="auto|klds|saliency|magnitude", help="What orders the channels."
+)
+@options.metric
+@options.model
+@options.output("The run folder.  [default: a new one under runs/]")
+@click.option("--resume", is_flag=True, help="Go on with the run in -o, or the latest, for another --budget.")
+@options.seed
+@options.device
+@options.as_json
+def command(as_json: bool, **settings: Any) -> None:
+    """Find the fastest pruned MODEL that loses at most --max-drop points.
+
+    MODEL is timm:NAME, torchvision:NAME, FILE.py:FACTORY, package.module:FACTORY, or a file that edgesel wrote.
+    """
+    began = time.monotonic()
+    from edgesel.cli.results import show_result
+    from edgesel.cli.terminal import showing_progress
+
+    with showing_progress():
+        from edgesel.api.searching import search
+
+        result = search(**settings, began=began)
+    show_result(result, as_json)

@@ -1,0 +1,61 @@
+"""Putting a candidate's files and figures into the run."""
+
+from typing import Any
+
+import onnx
+import safetensors.numpy
+
+from edgesel.evolution.examiner import Verdict
+from edgesel.graph.network import Network
+from edgesel.graph.plan import Plan
+from edgesel.graph.storage import to_bytes
+from edgesel.runs.folder import Run
+from edgesel.runs.records import Entry
+
+
+def figures(split: str, verdict: Verdict) -> dict[str, Any]:
+    drop = verdict.drop
+    return {
+        f"{split}_accuracy": verdict.score.value,
+        f"{split}_drop": drop.measured,
+        f"{split}_drop_interval": drop.interval,
+    }
+
+
+def record(
+    run: Run,
+    name: str,
+    network: Network,
+    plan: Plan,
+    model: onnx.ModelProto,
+    verdict: Verdict | None,
+    **more: Any,
+) -> Entry:
+    """`name` is the network's. At a lower precision, the entry's id has that after it."""
+    identity = name if plan.precision == "fp32" else f"{name}-{plan.precision}"
+    if not any(entry.network == name for entry in run.entries.values()):
+        run.write(name, "safetensors", to_bytes(network))
+    run.write(identity, "onnx", model.SerializeToString())
+    run.write(identity, "plan.json", plan.model_dump_json())
+    if verdict:
+        run.write(identity, "val.safetensors", safetensors.numpy.save({"rows": verdict.score.rows}))
+        more |= figures("val", verdict) | {"cautious_drop": verdict.drop.cautious}
+    size = network.card.preprocessing.size if network.card.preprocessing else None
+    return run.log(
+        Entry(
+            id=identity,
+            network=name,
+            parameters=network.size,
+            precision=plan.precision,
+            input_size=size,
+            **more,
+        )
+    )
+
+
+def stored_model(run: Run, entry: Entry) -> onnx.ModelProto:
+    return onnx.load_from_string(run.read(entry.id, "onnx"))
+
+
+def stored_plan(run: Run, entry: Entry) -> Plan:
+    return Plan.model_validate_json(run.read(entry.id, "plan.json"))

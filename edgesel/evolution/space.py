@@ -1,0 +1,153 @@
+"""Everything that a search may choose for one model."""
+
+import hashlib
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+import torch
+from pydantic import BaseModel
+from torch import Tensor, nn
+
+from edgesel.core.errors import InputError
+from edgesel.evolution.workload import Workload
+from edgesel.graph.channels import Channels
+from edgesel.graph.network import Network
+from edgesel.graph.plan import Plan, Precision
+from edgesel.graph.surgery import prune
+
+Size = tuple[int, int] | None  # None is the original's
+SMALLEST_SHARE, SMALLEST_SIDE = 1 / 7, 8
+MOST_WIDTHS = 32
+
+
+class Shape(BaseModel, frozen=True):
+    """A candidate as latency sees it: how many channels each group has, but not which."""
+
+    widths: tuple[int, ...]
+    dropped: tuple[str, ...] = ()
+    size: Size = None
+    precision: Precision = "fp32"
+
+
+class Space:
+    def __init__(
+        self, channels: Channels, recapture: Callable[[tuple[int, int]], Network] | None = None
+    ) -> None:
+        """Without `recapture`, the input size is fixed."""
+        self.channels, self._recapture = channels, recapture
+        self._at: dict[Size, Channels | None] = {None: channels}
+        self._workloads: dict[Size, Workload] = {}
+        self.whole = Shape(widths=tuple(len(group) for group in channels.groups))
+        self.branches = [branch.name for branch in channels.branches]
+
+    @cached_property
+    def signature(self) -> str:
+        """The same for every model with this structure, whatever its weights."""
+        network = self.channels.network
+        shapes = [tuple(network.examples[layer.name].shape) for layer in network.graph.layers]
+        return hashlib.sha256(repr((shapes, self.whole.widths, self.branches)).encode()).hexdigest()[:16]
+
+    @cached_property
+    def _ladder(self) -> list[Size]:
+        preprocessing = self.channels.network.card.preprocessing
+        if not self._recapture or not preprocessing:
+            return [None]
+        side = min(preprocessing.size)
+        step = 2 ** max(1, (side // 8).bit_length() - 1)
+        least = max(SMALLEST_SIDE, side * SMALLEST_SHARE)
+        sides = [short for short in range((side - 1) // step * step, 0, -step) if short >= least]
+        height, width = preprocessing.size
+        return [
+            None,
+            *((2 * round(height * short / side / 2), 2 * round(width * short / side / 2)) for short in sides),
+        ]
+
+    def sizes(self, start: Size = None, least_area: float = 0.0) -> list[Size]:
+        """`start`, and the smaller sizes that the model accepts down to a share of its area."""
+        ladder = self._ladder[self._ladder.index(start) :]
+        return [
+            size
+            for size in ladder
+            if self.area(size) >= least_area * self.area(start) and self._accepts(size)
+        ]
+
+    def area(self, size: Size) -> float:
+        """As a share of the original's."""
+        preprocessing = self.channels.network.card.preprocessing
+        return float(np.prod(size) / np.prod(preprocessing.size)) if size and preprocessing else 1.0
+
+    def _accepts(self, size: Size) -> bool:
+        if size not in self._at and size and self._recapture:
+            try:
+                found = Channels(self._recapture(size), self.channels.distrusted)
+                self._at[size] = found if _interchangeable(self.channels, found) else None
+            except InputError:
+                self._at[size] = None
+                if list(self._at.values()).count(None) == 3 == len(self._at) - 1:
+                    self._recapture = None  # the model has one size written into it
+        return self._at.get(size) is not None
+
+    def at(self, size: Size) -> Channels:
+        found = self._at[size] if self._accepts(size) else None
+        if found is None:
+            raise InputError(f"The model does not accept inputs of {size}. Pass --keep-size.")
+        return found
+
+    def workload(self, size: Size) -> Workload:
+        if size not in self._workloads:
+            self._workloads[size] = Workload(self.at(size))
+        return self._workloads[size]
+
+    def widths(self, step: int) -> list[np.ndarray]:
+        """Each group's choices, ascending: those that put its layers on the target's steps, and all of it."""
+        choices = []
+        for group in self.channels.groups:
+            repeats = int((self.channels.outputs[group.layers[0]] == group.tokens[0]).sum())
+            stride = step // np.gcd(step, repeats)
+            stride *= max(1, len(group) // stride // MOST_WIDTHS)
+            choices.append(np.array([*range(stride, len(group), stride), len(group)]))
+        return choices
+
+    def plan(self, shape: Shape, keep: np.ndarray) -> Plan:
+        kept = self.channels.plan(keep).kept
+        return Plan(kept=kept, dropped=list(shape.dropped), size=shape.size, precision=shape.precision)
+
+    def build(
+        self, plan: Plan, weights: dict[str, Tensor] | None = None, held: Plan | None = None
+    ) -> Network:
+        return prune(self.at(plan.size), plan, weights, held)
+
+    def any_of(self, shape: Shape) -> Network:
+        """A network of this shape, for timing: it keeps the first channels of each group."""
+        keep = self.channels.everything()
+        for group, width in zip(self.channels.groups, shape.widths, strict=True):
+            keep[group.tokens[width:]] = False
+        return self.build(self.plan(shape, keep))
+
+    def shape(self, plan: Plan) -> Shape:
+        keep = self.channels.mask(plan)
+        widths = tuple(int(keep[group.tokens].sum()) for group in self.channels.groups)
+        return Shape(widths=widths, dropped=tuple(plan.dropped), size=plan.size, precision=plan.precision)
+
+
+def _interchangeable(first: Channels, second: Channels) -> bool:
+    """Whether plans and trained weights carry over from one capture to the other."""
+
+    def outline(channels: Channels) -> tuple:
+        network = channels.network
+        return (
+            [(name, weight.shape) for name, weight in network.weights.items()],
+            [(layer.name, layer.reads[1:]) for layer in network.graph.layers],
+            [
+                (group.name, channels.outputs[group.layers[0]].tolist(), group.tokens.tolist())
+                for group in channels.groups
+            ],
+            [branch.name for branch in channels.branches],
+            [network.examples[name].shape for name in network.graph.results],
+        )
+
+    pairs = zip(first.network.weights.values(), second.network.weights.values(), strict=True)
+    return outline(first) == outline(second) and all(
+        isinstance(a, nn.Parameter) or torch.equal(a, b) for a, b in pairs
+    )

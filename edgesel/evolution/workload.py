@@ -1,0 +1,162 @@
+"""The work in a network as a function of its widths and branches, for a whole population at once."""
+
+import math
+
+import numpy as np
+
+from edgesel.graph.channels import Channels
+from edgesel.graph.nodes import CONVOLUTIONS, DROPOUTS, TRANSPOSED, Node, layer_name
+
+LAYER_KINDS = ("first", "dense", "pointwise", "vector", "depthwise", "wide depthwise", "grouped")
+OTHER_KINDS = ("add", "mul", "activation", "pool", "global pool", "norm", "movement")
+FREE = DROPOUTS | {"reshape", "relu", "hardtanh"}  # fused into their neighbours
+BLOCK = 16  # the widest vector of channels that any runtime's kernels take
+
+
+class Workload:
+    def __init__(self, channels: Channels) -> None:
+        self.channels, network = channels, channels.network
+        graph, examples = network.graph, network.examples
+        self._owner = np.full(channels.count, -1)
+        for index, group in enumerate(channels.groups):
+            self._owner[group.tokens] = index
+        self._whole = np.array([len(group) for group in channels.groups])
+        others = [
+            n
+            for n in graph.nodes
+            if n not in graph.layers and n.kind not in FREE and hasattr(examples[n.name], "shape")
+        ]
+        self.layers, self.others = graph.layers, others
+
+        self._inputs = self._linear([self._tokens(layer.source, layer) for layer in self.layers])
+        self._outputs = self._linear([channels.outputs[layer_name(layer)] for layer in self.layers])
+        self._columns = self._linear([self._columns_of(layer) for layer in self.layers])
+        self._elements = self._linear([self._elements_of(node) for node in others])
+        whole_inputs, whole_outputs = (
+            line[-1] + self._whole @ line[:-1] for line in (self._inputs, self._outputs)
+        )
+        self._taps = np.array([examples[layer.reads[1]].shape[2:].numel() for layer in self.layers])
+        self._read = np.array([examples[layer.source][0].numel() for layer in self.layers]) / whole_inputs
+        self._written = np.array([examples[layer.name][0].numel() for layer in self.layers]) / whole_outputs
+        self._positions = np.where(
+            [layer.kind in TRANSPOSED for layer in self.layers], self._read, self._written
+        )
+        self._volume = np.array([self._volume_of(node) for node in others])
+        kinds = [
+            self._layer_kind(layer, index, whole_inputs[index]) for index, layer in enumerate(self.layers)
+        ]
+        self._layer_kinds = np.array(kinds)[:, None] == np.array(LAYER_KINDS)
+        self._other_kinds = np.array([_other_kind(node) for node in others], str)[:, None] == np.array(
+            OTHER_KINDS
+        )
+        self._layer_branches, self._other_branches = (
+            np.array(
+                [[node.name in branch.nodes for node in nodes] for branch in channels.branches], float
+            ).reshape(-1 if nodes else len(channels.branches), len(nodes))
+            for nodes in (self.layers, others)
+        )
+
+    def _tokens(self, name: str, layer: Node) -> np.ndarray | int:
+        axis = -1 if layer.kind == "linear" else 1
+        layout, example = self.channels.layouts.get(name), self.channels.network.examples[name]
+        return layout.tokens if layout and layout.axis == axis % example.ndim else example.shape[axis]
+
+    def _columns_of(self, layer: Node) -> np.ndarray | int:
+        """The inputs that each output channel reads."""
+        if layer.kind in TRANSPOSED:
+            return self._tokens(layer.source, layer)
+        weight = layer.reads[1]
+        return self.channels.weight_tokens[weight].get(1, self.channels.network.examples[weight].shape[1])
+
+    def _larger_side(self, node: Node) -> str:
+        examples = self.channels.network.examples
+        sides = [name for name in (node.name, *node.reads[:1]) if hasattr(examples[name], "shape")]
+        return (
+            node.name
+            if node.kind in ("slice", "select")
+            else max(sides, key=lambda name: examples[name].numel())
+        )
+
+    def _elements_of(self, node: Node) -> np.ndarray | int:
+        layout = self.channels.layouts.get(self._larger_side(node))
+        return layout.tokens if layout else 1
+
+    def _volume_of(self, node: Node) -> float:
+        tokens = self._elements_of(node)
+        return self.channels.network.examples[self._larger_side(node)].numel() / 2 / np.size(tokens)
+
+    def _linear(self, counts: list[np.ndarray | int]) -> np.ndarray:
+        """Each count as a linear function of the widths: a row per group, then a row of constants."""
+        lines = np.zeros((len(self._whole) + 1, len(counts)))
+        for column, tokens in enumerate(counts):
+            if isinstance(tokens, int):
+                lines[-1, column] = tokens
+            else:
+                np.add.at(lines[:, column], self._owner[tokens], 1)
+        lines[:-1] /= self._whole[:, None]
+        return lines
+
+    def _layer_kind(self, layer: Node, index: int, inputs: float) -> str:
+        if layer.kind in CONVOLUTIONS and layer.args["groups"] > 1:
+            depthwise = math.isclose(layer.args["groups"], inputs)
+            return "grouped" if not depthwise else "depthwise" if self._taps[index] <= 9 else "wide depthwise"
+        if self._written[index] == 1:
+            return "vector"
+        return "first" if inputs < 4 else "dense" if self._taps[index] > 1 else "pointwise"
+
+    def present(self, dropped: np.ndarray) -> np.ndarray:
+        """(candidates, layers), from (candidates, branches)."""
+        return dropped @ self._layer_branches == 0
+
+    def parameters(self, widths: np.ndarray, dropped: np.ndarray) -> np.ndarray:
+        columns, outputs = (widths @ line[:-1] + line[-1] for line in (self._columns, self._outputs))
+        return (self.present(dropped) * outputs * (columns * self._taps + 1)).sum(1)
+
+    def layer_terms(self, widths: np.ndarray, dropped: np.ndarray) -> np.ndarray:
+        """(candidates, terms, layers): the quantities that a layer's time is a weighted sum of."""
+        lines = self._inputs, self._outputs, self._columns
+        inputs, outputs, columns = (np.rint(widths @ line[:-1] + line[-1]) for line in lines)
+        padded_outputs = np.ceil(outputs / BLOCK) * BLOCK
+        padded_columns = np.where(columns < BLOCK, columns, np.ceil(columns / BLOCK) * BLOCK)
+        work = self._taps * self._positions
+        terms = [
+            work * columns * outputs,
+            work * padded_columns * padded_outputs,
+            work * columns * outputs * (outputs != padded_outputs),  # slower kernels take over
+            work * columns * (padded_outputs < 4 * BLOCK),  # too few outputs to reuse each input well
+            self._written * padded_outputs,
+            self._read * inputs,
+            self._taps * columns * outputs,
+            np.ones_like(outputs),
+        ]
+        return np.stack(terms, 1) * self.present(dropped)[:, None]
+
+    def layer_times(self, widths: np.ndarray, dropped: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        terms = self.layer_terms(widths, dropped)[0]
+        prices = coefficients[: len(terms) * len(LAYER_KINDS)].reshape(len(terms), -1)
+        return (terms * (prices @ self._layer_kinds.T)).sum(0)
+
+    def features(self, widths: np.ndarray, dropped: np.ndarray) -> np.ndarray:
+        """(candidates, features): the terms summed over each kind of node, and a constant."""
+        layers = (self.layer_terms(widths, dropped) @ self._layer_kinds.astype(float)).reshape(
+            len(widths), -1
+        )
+        present = dropped @ self._other_branches == 0
+        elements = present * (widths @ self._elements[:-1] + self._elements[-1]) * self._volume
+        return np.hstack(
+            [layers, elements @ self._other_kinds, present.sum(1, keepdims=True), np.ones((len(widths), 1))]
+        )
+
+
+def _other_kind(node: Node) -> str:
+    if node.kind in ("add", "mul"):
+        return node.kind
+    if node.kind in ("mean", "sum") or node.kind.startswith("adaptive"):
+        return "global pool"
+    if "pool" in node.kind or "norm" in node.kind:
+        return "pool" if "pool" in node.kind else "norm"
+    return (
+        "movement"
+        if node.kind in ("cat", "slice", "select", "permute", "pad", "expand") or "upsample" in node.kind
+        else "activation"
+    )

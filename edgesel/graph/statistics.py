@@ -1,0 +1,146 @@
+"""One pass over a sample of images: what each layer reads, and how much the outputs depend on it."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from edgesel.graph.batch_norm import owns_its_weights
+from edgesel.graph.channels import Channels
+from edgesel.graph.network import Network, execute
+from edgesel.graph.nodes import CONVOLUTIONS, LAYERS, Node
+
+WIDEST = 4700  # inputs per output; a covariance costs its square to keep and its cube to use
+LEAST_SAMPLES, SAMPLES_PER_INPUT = 4096, 2.5
+
+
+@dataclass(frozen=True)
+class LayerStatistics:
+    mean: Tensor  # of the input patches, channel by channel
+    covariance: Tensor  # of the same, pulled towards its diagonal as far as the sample's size requires
+    sensitivity: Tensor  # a square root of the output gradient's covariance, summed over positions
+
+
+@dataclass
+class Statistics:
+    layers: dict[str, LayerStatistics] = field(default_factory=dict)
+    # By tensor, for readers that cannot be repaired: what silencing each channel would cost.
+    channel_costs: dict[str, Tensor] = field(default_factory=dict)
+    pooled: dict[str, Tensor] = field(default_factory=dict)  # by tensor: (images, channels)
+
+
+def repairable(network: Network, layer: Node) -> bool:
+    dense = layer.kind == "linear" or (layer.kind in CONVOLUTIONS and layer.args["groups"] == 1)
+    narrow = network.weights[layer.reads[1]][0].numel() <= WIDEST
+    return dense and narrow and owns_its_weights(network.graph, layer)
+
+
+def _patches(layer: Node, x: Tensor, kernel: Sequence[int]) -> Tensor:
+    """A view of the input as (images, *positions, channels, *kernel)."""
+    if layer.kind == "linear":
+        return x.reshape(len(x), -1, x.shape[-1])
+    if any(layer.args["padding"]):
+        x = F.pad(x, [side for side in reversed(layer.args["padding"]) for _ in range(2)])
+    for axis, (size, stride, gap) in enumerate(
+        zip(kernel, layer.args["stride"], layer.args["dilation"], strict=True)
+    ):
+        x = x.unfold(2 + axis, (size - 1) * gap + 1, stride)[..., ::gap]
+    return x.movedim(1, 1 + len(kernel))
+
+
+def _sample(table: Tensor, leading: int, count: int) -> Tensor:
+    """Up to `count` random rows, where the first `leading` axes number the rows."""
+    chosen = torch.randperm(table.shape[:leading].numel(), device=table.device)[:count]
+    return table[torch.unravel_index(chosen, table.shape[:leading])].flatten(1).float()
+
+
+@torch.enable_grad()
+def gather(
+    network: Network,
+    channels: Channels,
+    batches: Iterable[Sequence[Tensor]],
+    images: int,
+    jitter: Callable[[list[Tensor]], Tensor],
+) -> Statistics:
+    """`network` is the original or a pruned descendant, and `batches` hold `images` images in all."""
+    graph, weights = network.graph, network.weights
+    dense = {layer.name: layer for layer in graph.layers if repairable(network, layer)}
+    others = [node for node in graph.nodes if node.kind in LAYERS | {"matmul"} and node.name not in dense]
+    # A depthwise layer passes its channels on, so their cost shows further down.
+    others = [
+        node
+        for node in others
+        if node.kind == "matmul" or weights.get(node.reads[1], torch.empty(0, 0)).shape[1] != 1
+    ]
+    plain = {name for node in others for name in node.reads if name in channels.layouts}
+    read = plain | {layer.source for layer in dense.values() if layer.source in channels.layouts}
+    rows: dict[tuple[str, str], list[Tensor]] = defaultdict(list)
+    watched: dict[str, Tensor] = {}
+
+    def quota(width: int) -> int:
+        return math.ceil(max(LEAST_SAMPLES, SAMPLES_PER_INPUT * width) * len(inputs[0]) / images)
+
+    def by_channel(name: str, tensor: Tensor) -> Tensor:
+        return tensor.detach().movedim(channels.layouts[name].axis, -1)
+
+    def watch(node: Node, args: dict[str, Any]) -> Any:
+        if node.name in dense:
+            patches = _patches(node, args["input"].detach(), args["weight"].shape[2:])
+            leading = patches.ndim - args["weight"].ndim + 1
+            rows["patches", node.name].append(_sample(patches, leading, quota(args["weight"][0].numel())))
+        for key in {"weight", "bias"} & args.keys() if node.kind in LAYERS else ():
+            args[key] = None if args[key] is None else args[key].detach()
+        result = execute(node, args)
+        if node.name in dense or node.name in plain:
+            watched[node.name] = result if result.requires_grad else result.requires_grad_()
+        if node.name in read and result.shape[0] % len(inputs[0]) == 0 and channels.layouts[node.name].axis:
+            values = by_channel(node.name, result)
+            rows["pooled", node.name].append(
+                values.reshape(len(inputs[0]), -1, values.shape[-1]).mean(1).float()
+            )
+        return result
+
+    for inputs in batches:
+        outputs = network.run(inputs, watch)
+        gradients = (
+            torch.autograd.grad(jitter(outputs), list(watched.values()), materialize_grads=True)
+            if watched
+            else ()
+        )
+        for (name, value), gradient in zip(watched.items(), gradients, strict=True):
+            if name in dense:
+                table = gradient if dense[name].kind == "linear" else gradient.movedim(1, -1)
+                positions = table.shape[:-1].numel() / len(inputs[0])
+                rows["gradients", name].append(
+                    _sample(table, table.ndim - 1, quota(table.shape[-1])) * positions**0.5
+                )
+            if name in plain:
+                value, gradient = (by_channel(name, x).flatten(0, -2).float() for x in (value, gradient))
+                rows["costs", name].append((value * gradient).square().sum(0, keepdim=True) / (2 * images))
+    return Statistics(
+        {
+            name: _summarise(torch.cat(rows.pop(("patches", name))), torch.cat(rows.pop(("gradients", name))))
+            for name in dense
+        },
+        {name: torch.cat(parts).sum(0) for (kind, name), parts in rows.items() if kind == "costs"},
+        {name: torch.cat(parts) for (kind, name), parts in rows.items() if kind == "pooled"},
+    )
+
+
+def _summarise(patches: Tensor, gradients: Tensor) -> LayerStatistics:
+    with torch.autocast(patches.device.type, enabled=False):
+        mean = patches.mean(0)
+        covariance = _second_moment(patches.sub_(mean), 0.002 + 0.05 * patches.shape[1] / len(patches))
+        return LayerStatistics(mean, covariance, torch.linalg.cholesky(_second_moment(gradients, 0.01) / 2).T)
+
+
+def _second_moment(rows: Tensor, shrinkage: float) -> Tensor:
+    moment = rows.T @ rows / len(rows)
+    diagonal = moment.diagonal()
+    diagonal += shrinkage * diagonal + 1e-4 * diagonal.mean() + 1e-20
+    return moment

@@ -1,0 +1,36 @@
+"""No ONNX model is used before it has given PyTorch's outputs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+import torch
+
+from edgesel.core.errors import EdgeselError, gist
+from edgesel.graph.network import Network, mismatch
+from edgesel.onnx_io.files import simplified
+from edgesel.onnx_io.running import Runtime
+from edgesel.onnx_io.writing import write_onnx
+
+TOLERANCE = 2e-3
+
+
+def verified_onnx(network: Network, inputs: Sequence[np.ndarray] | None = None) -> onnx.ModelProto:
+    """Simplified, in fp32. It is checked on `inputs`, or else on noise, at another batch size than it was captured at."""
+    inputs = [x[:3] for x in inputs] if inputs else [x.cpu().numpy() for x in network.noise(3)]
+    with torch.no_grad():
+        expected = network.run([torch.from_numpy(x).to(network.device) for x in inputs])
+    model = write_onnx(network)
+    try:
+        model = simplified(model)
+        difference = mismatch(expected, Runtime(model)(inputs))
+    except Exception as error:
+        raise EdgeselError(
+            f"onnxruntime cannot run the exported model ({gist(error)}). Replace the operator that it names."
+        ) from error
+    if difference > TOLERANCE:
+        raise EdgeselError(
+            f"The ONNX model's outputs differ from PyTorch's by {difference:.1%}, so it is not used. "
+            "Look for steps that rounding can tip over, such as sorting or thresholds, and move them outside the model."
+        )
+    return model

@@ -1,0 +1,172 @@
+"""Training batches for a pruned model: views of the training images, each with the original's answer.
+
+The original must see the same view as the student, or its answer is noise. It is also the slower of the
+two, so views are remembered and used again, and new ones are made for only a share of the time.
+"""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from edgesel.core.preprocessing import Preprocessing
+from edgesel.data.dataset import Split
+from edgesel.graph.network import Network
+from edgesel.training.augmentation import moved, random_moves
+from edgesel.training.tasks import Task
+
+TEACHING_SHARE = 0.2
+LEAST_VIEWS, MOST_VIEWS, MOST_BYTES = 256, 400_000, 400_000_000
+MIRROR_AGREEMENT = 0.85  # below this, mirroring changes what the images show
+
+
+@dataclass(frozen=True)
+class Lesson:
+    inputs: Sequence[Tensor]
+    taught: Sequence[Tensor]
+    labels: Tensor | None
+
+
+class Lessons:
+    def __init__(self, original: Network, task: Task, split: Split, seed: int) -> None:
+        self.original, self.task, self.split = original, task, split
+        self.random = np.random.default_rng(seed)
+        self.pool = self.random.permutation(len(split))  # a place is an index into this
+        shapes = [original.examples[name].shape[1:] for name in original.graph.results]
+        self.room = min(MOST_VIEWS, MOST_BYTES // (4 * sum(shape.numel() for shape in shapes)))
+        if self.room < max(LEAST_VIEWS, min(2 * len(split), 4096)):
+            self.room = 0  # too few answers would fit to be worth remembering
+        self.answers = [torch.empty(self.room, *shape) for shape in shapes]
+        self.moves = np.zeros((self.room, 3))
+        self.made = 0  # view number n shows the image at place n, wrapping round
+        self._credit = 0.0  # seconds that may still go to new views
+        self.mirror = self._bears_mirroring()
+
+    def inputs(self, places: np.ndarray, preprocessing: Preprocessing | None) -> list[Tensor]:
+        return on_device(
+            self.split.inputs(self.pool[places % len(self.pool)], preprocessing), self.original.device
+        )
+
+    def classes(self, places: np.ndarray) -> np.ndarray:
+        """Their labels; without any, all images count as one class."""
+        labels = self.split.labels
+        return np.zeros(len(places), int) if labels is None else labels[self.pool[places % len(self.pool)]]
+
+    def prepare(self, seconds: float) -> None:
+        """Answer each image once, or as many as fit in `seconds`."""
+        deadline = time.monotonic() + seconds
+        while self.made < min(self.room, len(self.pool)) and (
+            self.made < LEAST_VIEWS or time.monotonic() < deadline
+        ):
+            self._fresh(batch_size_for(self.original))
+
+    def stream(self, preprocessing: Preprocessing | None, size: int) -> Iterator[Lesson]:
+        while True:
+            began = time.monotonic()
+            if min(self.made, self.room) < min(LEAST_VIEWS, len(self.pool)) or self._credit > 0:
+                views, moves, taught = self._fresh(size)
+                self._credit -= time.monotonic() - began
+            else:
+                views = self.random.integers(max(0, self.made - self.room), self.made, size)
+                moves, taught = (
+                    self.moves[views % self.room],
+                    [answer[views % self.room] for answer in self.answers],
+                )
+            yield self._lesson(views, moves, taught, preprocessing)
+            self._credit = min(self._credit + TEACHING_SHARE * (time.monotonic() - began), 1.0)
+
+    def _lesson(
+        self, views: np.ndarray, moves: np.ndarray, taught: list[Tensor], preprocessing: Preprocessing | None
+    ) -> Lesson:
+        device = self.original.device
+        labels = torch.from_numpy(self.classes(views)).to(device) if self.task.uses_labels else None
+        return Lesson(
+            self._seen(views, moves, preprocessing), [answer.to(device) for answer in taught], labels
+        )
+
+    def _seen(
+        self, views: np.ndarray, moves: np.ndarray, preprocessing: Preprocessing | None
+    ) -> list[Tensor]:
+        inputs = self.inputs(views, preprocessing)
+        return (
+            on_device([moved(inputs[0], moves)], inputs[0].device)
+            if preprocessing and moves.any()
+            else inputs
+        )
+
+    def _fresh(self, count: int) -> tuple[np.ndarray, np.ndarray, list[Tensor]]:
+        views = np.arange(self.made, self.made + count)
+        moves = random_moves(count, self.mirror, self.random) * (views >= len(self.pool))[:, None]
+        taught = self._teach(self._seen(views, moves, self.original.card.preprocessing))
+        if self.room:
+            self.moves[views % self.room] = moves
+            for remembered, answer in zip(self.answers, taught, strict=True):
+                remembered[views % self.room] = answer.cpu()
+        self.made += count
+        return views, moves, taught
+
+    @torch.no_grad()
+    def _teach(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        return self._answer(self.original, inputs)
+
+    def _answer(self, network: Network, inputs: Sequence[Tensor]) -> list[Tensor]:
+        with self.task.autocast(network.device):
+            parts = [
+                network.run([x[some] for x in inputs])
+                for some in _slices(len(inputs[0]), batch_size_for(network))
+            ]
+        return [torch.cat(pieces).float() for pieces in zip(*parts, strict=True)]
+
+    def _bears_mirroring(self) -> bool:
+        if not self.original.card.preprocessing or self.task.local:
+            return True  # no label is used, so the original's answer is all there is to be right
+        (images,) = self.inputs(np.arange(min(len(self.pool), 64)), self.original.card.preprocessing)
+        before, after = (self.task.logits(self._teach([x])).argmax(1) for x in (images, images.flip(3)))
+        return bool((before == after).float().mean() >= MIRROR_AGREEMENT)
+
+    @torch.no_grad()
+    def loss_of(self, network: Network, count: int) -> float:
+        """How far it is from the original on the same few views each time."""
+        first = max(0, self.made - self.room)
+        views = (
+            np.arange(first, min(first + count, self.made))
+            if self.room and self.made
+            else np.arange(min(count, 16))
+        )
+        if self.room and self.made:
+            moves, taught = (
+                self.moves[views % self.room],
+                [answer[views % self.room] for answer in self.answers],
+            )
+        else:
+            moves, taught = (
+                np.zeros((len(views), 3)),
+                self._teach(self.inputs(views, self.original.card.preprocessing)),
+            )
+        lesson = self._lesson(views, moves, taught, network.card.preprocessing)
+        return self.task.distance(self._answer(network, lesson.inputs), lesson.taught, lesson.labels)
+
+
+def batch_size_for(network: Network) -> int:
+    """Small enough that a batch's activations stay in a CPU's cache."""
+    return int(np.clip(1_200_000 // np.prod(network.graph.inputs[0].shape), 2, 128))
+
+
+def in_batches(places: np.ndarray, network: Network) -> list[np.ndarray]:
+    return [places[some] for some in _slices(len(places), batch_size_for(network))]
+
+
+def _slices(count: int, size: int) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, count, size)]
+
+
+def on_device(arrays: Sequence[np.ndarray | Tensor], device: torch.device) -> list[Tensor]:
+    """Images go channels-last, the layout that convolutions are fastest in."""
+    tensors = map(torch.as_tensor, arrays)
+    return [
+        x.to(device, memory_format=torch.channels_last if x.ndim == 4 else torch.preserve_format)
+        for x in tensors
+    ]

@@ -1,0 +1,205 @@
+"""A run folder. Files are written whole before the log mentions them, so it opens after any crash."""
+
+import json
+import os
+import re
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from typing import Literal
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError
+
+from edgesel.core.errors import EdgeselError, InputError, gist
+from edgesel.core.files import write_atomically
+from edgesel.runs.choosing import choose, front
+from edgesel.runs.records import ORIGINAL, VERSION, Entry, Manifest
+
+RUNS = Path("runs")
+MANIFEST, LOG, CANDIDATES, LOCK, REPORT = "run.json", "candidates.jsonl", "candidates", ".lock", "report.html"
+Part = Literal["onnx", "safetensors", "plan.json", "val.safetensors"]
+
+
+class Result(BaseModel):
+    """What `search` and `select` return. It stands for its folder wherever a run is expected."""
+
+    run: Path
+    metric: str | None
+    original: Entry
+    chosen: Entry
+    front: list[Entry]
+    examples: dict[str, int]
+    seconds: float
+    notes: list[str]
+
+    def __fspath__(self) -> str:
+        return str(self.run)
+
+
+class Run:
+    def __init__(self, path: Path, manifest: Manifest) -> None:
+        self.path, self.manifest = path, manifest
+        self.entries: dict[str, Entry] = {}
+        for line in (path / LOG).read_bytes().splitlines() if (path / LOG).exists() else []:
+            with suppress(ValidationError):  # a line that a crash cut short
+                entry = Entry.model_validate_json(line)
+                self.entries[entry.id] = entry
+
+    def save(self) -> None:
+        write_atomically(self.path / MANIFEST, self.manifest.model_dump_json(indent=1))
+
+    def file(self, name: str, part: Part) -> Path:
+        if not re.fullmatch(r"[\w-]+", name):
+            raise InputError(f"{self.path / LOG} names a candidate {name!r}, which edgesel did not write.")
+        return self.path / CANDIDATES / f"{name}.{part}"
+
+    def read(self, name: str, part: Part) -> bytes:
+        try:
+            return self.file(name, part).read_bytes()
+        except OSError as error:
+            raise InputError(
+                f"Cannot read {error.filename}: {error.strerror}. Copy the whole run folder."
+            ) from error
+
+    def write(self, name: str, part: Part, content: bytes | str) -> None:
+        write_atomically(self.file(name, part), content)
+
+    def log(self, entry: Entry) -> Entry:
+        """A later line for the same id replaces the earlier ones."""
+        try:
+            with (self.path / LOG).open("a+b") as file:
+                file.seek(max(0, file.tell() - 1))
+                torn = file.read(1) not in (b"", b"\n")
+                file.write(b"\n" * torn + entry.model_dump_json().encode() + b"\n")
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            raise EdgeselError(
+                f"Cannot write {self.path / LOG}: {error.strerror}. Free some space, then pass --resume."
+            ) from error
+        self.entries[entry.id] = entry
+        return entry
+
+    @property
+    def max_drop(self) -> float:
+        return self.manifest.options.get("max_drop", float("inf"))
+
+    @property
+    def chosen(self) -> Entry:
+        """Of an unfinished run, the best model verified so far."""
+        if self.manifest.chosen in self.entries:
+            return self.entries[self.manifest.chosen or ""]
+        if ORIGINAL not in self.entries or self.manifest.command == "select":
+            raise EdgeselError(
+                f"{self.path} stopped before it had a model. Run `edgesel {self.manifest.command}` again."
+            )
+        return choose(self.entries.values(), self.max_drop, self.manifest.options["minimize"])
+
+    @property
+    def front(self) -> list[Entry]:
+        if self.manifest.command == "select":
+            return list(self.entries.values())
+        return front(self.entries.values(), self.max_drop)
+
+    def result(self) -> Result:
+        shared = self.manifest.model_dump(include={"metric", "examples", "seconds", "notes"})
+        return Result(
+            run=self.path, chosen=self.chosen, original=self.entries[ORIGINAL], front=self.front, **shared
+        )
+
+
+def latest_run() -> Path:
+    manifests = list(RUNS.glob(f"*/{MANIFEST}"))
+    if not manifests:
+        raise InputError(
+            f"There is no run under {RUNS}/. Name a run folder, or start one with `edgesel search`."
+        )
+    return max(manifests, key=lambda path: path.stat().st_mtime_ns).parent
+
+
+def open_run(path: str | os.PathLike[str] | None = None) -> Run:
+    folder = Path(path).expanduser() if path else latest_run()
+    try:
+        document = json.loads((folder / MANIFEST).read_bytes())
+        if document["version"] > VERSION:
+            raise InputError(f"{folder} was written by a newer edgesel. Upgrade edgesel to open it.")
+        return Run(folder, Manifest.model_validate(document))
+    except OSError as error:
+        raise InputError(
+            f"{folder} is not a run: it has no {MANIFEST}. Give the folder that `search` or `select` wrote."
+        ) from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{folder / MANIFEST} is damaged ({gist(error)}). Restore it from a copy."
+        ) from error
+
+
+def check_destination(output: str | Path | None, *, force: bool, resume: bool = False) -> None:
+    """Before any slow work, and again once the folder is locked."""
+    folder = Path(output).expanduser() if output else None
+    if not folder or not folder.exists():
+        return
+    if (folder / MANIFEST).exists():
+        if not (force or resume):
+            raise InputError(
+                f"{folder} already holds a run. Pass --resume to go on, --force to replace it, or another -o."
+            )
+    elif folder.is_file() or any(not path.name.startswith(".") for path in folder.iterdir()):
+        raise InputError(
+            f"{folder} exists and is not a run, so it is left alone. Choose a new or empty folder with -o."
+        )
+
+
+@contextmanager
+def writing_run(
+    output: str | Path | None, manifest: Manifest, *, force: bool, resume: bool = False
+) -> Iterator[Run]:
+    """Holds the folder's lock, which the system releases however the process ends."""
+    try:
+        folder = (
+            Path(output).expanduser() if output else latest_run() if resume else _new_folder(manifest.model)
+        )
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / LOCK, timeout=0).acquire()
+    except Timeout:
+        raise InputError(
+            f"Another search is writing to {folder}. Wait for it, or choose another -o."
+        ) from None
+    except OSError as error:
+        raise InputError(
+            f"Cannot make {error.filename}: {error.strerror}. Choose another place with -o."
+        ) from error
+    with lock:
+        check_destination(folder, force=force, resume=resume)
+        if resume and (folder / MANIFEST).exists():
+            run = open_run(folder)
+            if (run.manifest.command, run.manifest.fingerprint) != (manifest.command, manifest.fingerprint):
+                raise InputError(
+                    f"{folder} was started with another model, data, target or options. "
+                    f"Resume it with those in {folder / MANIFEST}, or leave out --resume."
+                )
+        else:
+            (folder / LOG).unlink(missing_ok=True)
+            for stale in (REPORT, "evidence.json", "profile.json"):
+                (folder / stale).unlink(missing_ok=True)
+            shutil.rmtree(folder / CANDIDATES, ignore_errors=True)
+            run = Run(folder, manifest)
+            run.save()
+        yield run
+
+
+def _new_folder(model: str) -> Path:
+    name = re.sub(r"[^\w-]", "_", Path(model.rpartition(":")[2]).stem)[:60]
+    for attempt in count(1):
+        folder = RUNS / f"{time.strftime('%Y%m%d-%H%M%S')}-{name}{f'-{attempt}' if attempt > 1 else ''}"
+        with suppress(FileExistsError):
+            RUNS.mkdir(exist_ok=True)
+            folder.mkdir()
+            return folder
+        if not RUNS.is_dir():
+            break
+    raise InputError(f"{RUNS} is a file, so runs cannot go under it. Choose a folder with -o.")

@@ -1,0 +1,59 @@
+"""What a run says about itself and about each candidate. A value that was not measured is None."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from edgesel.graph.plan import Precision
+from edgesel.targets.device import Device
+
+VERSION = 1
+ORIGINAL = "original"
+Objective = Literal["latency", "parameters"]
+
+
+class Entry(BaseModel, frozen=True):
+    id: str
+    network: str  # entries that differ only in precision share one
+    parameters: int
+    precision: Precision
+    input_size: tuple[int, int] | None
+    latency_ms: float | None = None
+    predicted_latency_ms: float | None = None
+    speedup: float | None = None
+    speedup_error: float | None = None
+    val_accuracy: float | None = None
+    val_drop: float | None = None
+    val_drop_interval: tuple[float, float] | None = None
+    cautious_drop: float | None = None  # the drop to expect on new images
+    test_accuracy: float | None = None
+    test_drop: float | None = None
+    test_drop_interval: tuple[float, float] | None = None
+    order: str | None = None  # what chose its channels
+    wrong_on_target: bool = False
+    problems: list[str] = []
+
+    @property
+    def best_known_ms(self) -> float | None:
+        return self.latency_ms or self.predicted_latency_ms
+
+    def having(self, **values: Any) -> "Entry":
+        return self.model_copy(update=values)
+
+
+class Manifest(BaseModel):
+    version: int = VERSION
+    command: Literal["search", "select"]
+    model: str
+    data: str | None
+    options: dict[str, Any]
+    fingerprint: str  # of the weights and the data, so that a run resumes only on its own
+    versions: dict[str, str]
+    metric: str | None = None
+    class_names: list[str] | None = None
+    examples: dict[str, int] = {}  # used from each split
+    device: Device | None = None
+    device_state: dict[str, Any] = {}
+    notes: list[str] = []
+    seconds: float = 0
+    chosen: str | None = None  # set when the run has finished

@@ -1,0 +1,151 @@
+"""How a model's outputs are compared with the original's: the loss to train on, and the measure to report."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from edgesel.core.metrics import Measure
+from edgesel.training.supervised import mixed_precision
+
+LABEL_SHARE = 0.3
+SOFTENED_SPREAD = 1.5  # the deviation of the logits once divided by the temperature
+MOST_PIXELS = 4096  # per image in a dense loss; neighbours say the same
+
+
+@dataclass
+class Task(ABC):
+    measure: Measure
+    local: bool  # whether outputs move when the image does, so that the original must see each view
+    uses_labels: bool
+
+    def logits(self, outputs: Sequence[Tensor]) -> Tensor:
+        return outputs[0]
+
+    def autocast(self, device: torch.device) -> torch.autocast:
+        """Full precision, unless the task is known to bear less: bfloat16 rounds a box to the nearest pixels."""
+        return torch.autocast(device.type, enabled=False)
+
+    @abstractmethod
+    def loss(
+        self, outputs: Sequence[Tensor], taught: Sequence[Tensor], labels: Tensor | None = None
+    ) -> Tensor: ...
+
+    def distance(self, outputs: Sequence[Tensor], taught: Sequence[Tensor], labels: Tensor | None) -> float:
+        """For comparing candidates: the loss, less any part of it that does not affect the measure."""
+        return float(self.loss(outputs, taught, labels).nan_to_num(1e9, 1e9))
+
+    @abstractmethod
+    def jitter(self, outputs: Sequence[Tensor]) -> Tensor:
+        """A random function of the outputs whose gradient's covariance is the curvature of `loss`."""
+
+
+@dataclass
+class Classes(Task):
+    """Class scores on axis 1 of the first output, for each image or each pixel."""
+
+    temperature: float = 1.0
+    probabilities: bool = False
+
+    @classmethod
+    def fitted(cls, measure: Measure, sample: Sequence[Tensor], labelled: bool) -> Self:
+        first = sample[0].float()
+        sums_to_one = (
+            first.ndim > 1
+            and first.shape[1] > 1
+            and bool((first >= 0).all() and (first.sum(1) - 1).abs().max() < 1e-3)
+        )
+        dense = first.shape[2:].numel() > 1
+        task = cls(measure, dense, labelled and not dense, probabilities=sums_to_one)
+        task.temperature = max(1.0, float(task.logits(sample).std(1).mean()) / SOFTENED_SPREAD)
+        return task
+
+    def autocast(self, device: torch.device) -> torch.autocast:
+        return mixed_precision(device)
+
+    def logits(self, outputs: Sequence[Tensor]) -> Tensor:
+        scores = outputs[0]
+        if self.local:
+            step = max(1, round((scores.shape[2:].numel() / MOST_PIXELS) ** 0.5))
+            scores = scores[..., ::step, ::step].float()
+        else:
+            scores = scores.reshape(len(scores), -1).float()
+        if scores.shape[1] == 1:
+            return torch.cat([torch.zeros_like(scores), scores], 1)
+        return scores.clamp_min(1e-30).log() if self.probabilities else scores
+
+    def loss(
+        self, outputs: Sequence[Tensor], taught: Sequence[Tensor], labels: Tensor | None = None
+    ) -> Tensor:
+        logits, target = self.logits(outputs), self.logits(taught)
+        ours, theirs = (F.log_softmax(scores / self.temperature, 1) for scores in (logits, target))
+        loss = (theirs.exp() * (theirs - ours)).sum(1).mean() * self.temperature**2
+        if labels is not None:
+            loss = loss + LABEL_SHARE * F.cross_entropy(logits, labels)
+        for extra, wanted in zip(outputs[1:], taught[1:], strict=True):
+            if extra.is_floating_point():
+                loss = loss + F.mse_loss(extra.float(), wanted) / wanted.square().mean().clamp_min(1e-12)
+        return loss
+
+    def distance(self, outputs: Sequence[Tensor], taught: Sequence[Tensor], labels: Tensor | None) -> float:
+        # A smaller input makes all scores bolder or shyer, which changes no prediction.
+        ours, theirs = (F.log_softmax(self.logits(scores), 1).std(1).mean() for scores in (outputs, taught))
+        ratio = theirs / ours.clamp_min(1e-6)
+        first = outputs[0] ** ratio if self.probabilities else outputs[0] * ratio
+        return super().distance([first, *outputs[1:]], taught, labels)
+
+    def jitter(self, outputs: Sequence[Tensor]) -> Tensor:
+        logits = self.logits(outputs)
+        soft = F.softmax(logits.detach() / self.temperature, 1)
+        noise = soft.sqrt() * _signs(soft)
+        return ((noise - soft * noise.sum(1, keepdim=True)) * logits).sum() / logits.shape[2:].numel() ** 0.5
+
+
+@dataclass
+class Regression(Task):
+    """Any outputs, each channel in units of how much it varies from image to image."""
+
+    spreads: Sequence[Tensor]
+
+    def scaled(self, outputs: Sequence[Tensor]) -> list[Tensor]:
+        return [
+            output.float() / spread.to(output.device)
+            for output, spread in zip(outputs, self.spreads, strict=True)
+        ]
+
+    def loss(
+        self, outputs: Sequence[Tensor], taught: Sequence[Tensor], labels: Tensor | None = None
+    ) -> Tensor:
+        return torch.stack(list(map(F.mse_loss, self.scaled(outputs), self.scaled(taught)))).mean()
+
+    def jitter(self, outputs: Sequence[Tensor]) -> Tensor:
+        return torch.stack(
+            [(y * _signs(y)).sum() * (2 * len(y) / y.numel()) ** 0.5 for y in self.scaled(outputs)]
+        ).sum()
+
+
+def spreads_of(sample: Sequence[Tensor]) -> list[Tensor]:
+    """Per channel, because a detector's boxes are in pixels and its scores below 1."""
+    spreads = []
+    for output in sample:
+        variance = output.float().var(0, keepdim=True)
+        if output.ndim > 2:
+            channels = 2 if output.ndim == 3 and output.shape[2] < output.shape[1] else 1
+            variance = variance.mean([axis for axis in range(output.ndim) if axis != channels], keepdim=True)
+        # A channel that hardly varies would turn rounding errors into disagreement.
+        floor = (
+            1e-3
+            * output.float().abs().mean(0, keepdim=True).sum_to_size(variance.shape)
+            * variance.numel()
+            / output[0].numel()
+        )
+        spreads.append(torch.maximum(variance.sqrt(), floor).clamp_min(1e-8).cpu())
+    return spreads
+
+
+def _signs(like: Tensor) -> Tensor:
+    return torch.randint_like(like, 2) * 2 - 1

@@ -4,14 +4,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from edgesel.core import progress
+from edgesel.core.errors import TargetError
 from edgesel.evolution.examiner import Examiner
 from edgesel.evolution.recording import figures, stored_model
-from edgesel.onnx_io.files import hollowed, with_batch_of_one
+from edgesel.onnx_io.files import card_in, hollowed, with_batch_of_one
+from edgesel.onnx_io.running import Runtime
 from edgesel.runs.folder import Run
 from edgesel.runs.records import ORIGINAL, Entry
 from edgesel.targets.runner import speedup
 from edgesel.targets.target import Target
 
+CHECKED_IMAGES = 8
+MOST_ERROR = {"fp32": 0.01, "fp16": 0.05, "int8": 0.15}
 TOGETHER_BYTES = 150_000_000  # a board must hold all the models that are timed together
 
 
@@ -46,3 +51,26 @@ def time_entries(run: Run, target: Target, entries: Sequence[Entry], seconds: fl
 def score_on_test(run: Run, examiner: Examiner, entry: Entry) -> None:
     verdict = examiner.verdict(examiner.original if entry.id == ORIGINAL else stored_model(run, entry))
     run.log(run.entries[entry.id].having(**figures("test", verdict)))
+
+
+def check_on_target(run: Run, target: Target, val: Examiner) -> None:
+    """INT8 and fp16 differ between processors, so the chosen file must give the same answers over there."""
+    if not target.device.remote and target.device.provider == "cpu":
+        return
+    while True:
+        entry, count = run.chosen, min(CHECKED_IMAGES, len(val.split))
+        model = stored_model(run, entry)
+        inputs = val.split.inputs(np.arange(count), card_in(model).preprocessing)
+        singly = [tuple(np.ascontiguousarray(x[index : index + 1]) for x in inputs) for index in range(count)]
+        there = [np.concatenate(parts) for parts in zip(*target.run(with_batch_of_one(model), singly), strict=True)]
+        errors = [
+            np.linalg.norm(ours.astype(float) - theirs) / (np.linalg.norm(ours.astype(float)) + 1e-12)
+            for ours, theirs in zip(Runtime(model)(inputs), there, strict=True)
+        ]
+        if np.max(errors) <= MOST_ERROR[entry.precision]:
+            return
+        problem = f"{entry.id} gives other outputs on {target.device.name} than here ({np.max(errors):.0%} apart)."
+        if entry.id == ORIGINAL:
+            raise TargetError(f"{problem} Check the board's onnxruntime.")
+        progress.note(f"{problem} It is ruled out.")
+        run.log(entry.having(wrong_on_target=True, problems=[*entry.problems, problem]))

@@ -75,8 +75,8 @@ def survey(
     deadline, space, samples = time.monotonic() + seconds, latency.space, latency.profile.samples
     streams = {}
     for precision in precisions:
-        if not any(sample.shape.precision == precision for sample in samples):
-            time_shapes(latency, target, opening_shapes(space, precision))
+        if not set(opening := opening_shapes(space, precision)) <= {sample.shape for sample in samples}:
+            time_shapes(latency, target, opening)
         streams[precision] = random_shapes(
             space, sizes, precision, latency.step(precision), len(latency.profile.samples)
         )

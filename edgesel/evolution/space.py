@@ -69,15 +69,19 @@ class Space:
         return [
             size
             for size in ladder
-            if self.area(size) >= least_area * self.area(start) and self._accepts(size)
+            if self.area(size) >= least_area * self.area(start) and self.accepts(size)
         ]
+
+    def spread_of_sizes(self) -> list[Size]:
+        """A few from the largest to the smallest, for timing probes: each costs a capture."""
+        return [size for size in self._ladder[:: max(1, len(self._ladder) // 4)] if self.accepts(size)]
 
     def area(self, size: Size) -> float:
         """As a share of the original's."""
         preprocessing = self.channels.network.card.preprocessing
         return float(np.prod(size) / np.prod(preprocessing.size)) if size and preprocessing else 1.0
 
-    def _accepts(self, size: Size) -> bool:
+    def accepts(self, size: Size) -> bool:
         if size not in self._at and size and self._recapture:
             try:
                 found = Channels(self._recapture(size), self.channels.distrusted)
@@ -89,7 +93,7 @@ class Space:
         return self._at.get(size) is not None
 
     def at(self, size: Size) -> Channels:
-        found = self._at[size] if self._accepts(size) else None
+        found = self._at[size] if self.accepts(size) else None
         if found is None:
             raise InputError(f"The model does not accept inputs of {size}. Pass --keep-size.")
         return found

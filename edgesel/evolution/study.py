@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-import torch
 
 from edgesel.evolution.space import Space
 from edgesel.graph.batch_norm import Moments
@@ -65,12 +64,13 @@ class Study:
             keep[group.tokens[order[: len(order) - width]]] = False
         return keep
 
-    @torch.no_grad()
+    def refitted(self, plan: Plan) -> Network:
+        weights = least_squares(self.network, self.channels, self.held, self.channels.mask(plan), self.statistics)
+        return self.space.build(plan, weights, self.plan)
+
     def repaired(self, plan: Plan) -> Network:
-        """Least squares for what it loses. Matching the moments as well helps a deep cut and harms a light one, so both are tried."""
-        keep = self.channels.mask(plan)
-        weights = least_squares(self.network, self.channels, self.held, keep, self.statistics)
-        network = self.space.build(plan, weights, self.plan)
+        """Matching the moments after the refit helps a deep cut and harms a light one, so both are tried."""
+        network, keep = self.refitted(plan), self.channels.mask(plan)
         inputs = self.lessons.inputs(self.few, network.card.preprocessing)
         matched = renormalised(network, self.channels, self.held, keep, self._moments, inputs)
         return min(network, matched, key=lambda candidate: self.lessons.loss_of(candidate, 2 * len(self.few)))

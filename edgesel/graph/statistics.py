@@ -15,15 +15,28 @@ from edgesel.graph.channels import Channels
 from edgesel.graph.network import Network, execute
 from edgesel.graph.nodes import CONVOLUTIONS, LAYERS, Node
 
-WIDEST = 4700  # inputs per output; a covariance costs its square to keep and its cube to use
+WIDEST = 4700  # channels; a covariance costs its square to keep and its cube to use
+WIDEST_PATCH = 1200
 LEAST_SAMPLES, SAMPLES_PER_INPUT = 4096, 2.5
 
 
 @dataclass(frozen=True)
 class LayerStatistics:
+    """A wide convolution's covariance is kept as one over channels times one over the kernel's taps."""
+
     mean: Tensor  # of the input patches, channel by channel
-    covariance: Tensor  # of the same, pulled towards its diagonal as far as the sample's size requires
+    covariance: Tensor  # over columns, pulled towards its diagonal as far as the sample's size requires
+    taps: Tensor  # a square root of the covariance over taps; 1 by 1 where each tap is its own column
     sensitivity: Tensor  # a square root of the output gradient's covariance, summed over positions
+
+    def as_rows(self, weight: Tensor) -> Tensor:
+        """(outputs, taps, columns)"""
+        return weight.reshape(len(weight), len(self.covariance), -1).mT
+
+    def effect(self, weight: Tensor) -> Tensor:
+        """A matrix whose product with a change in the columns has the change in loss as its square."""
+        rows = self.taps @ self.as_rows(self.sensitivity @ weight.flatten(1))
+        return rows.flatten(0, 1)
 
 
 @dataclass
@@ -36,7 +49,7 @@ class Statistics:
 
 def repairable(network: Network, layer: Node) -> bool:
     dense = layer.kind == "linear" or (layer.kind in CONVOLUTIONS and layer.args["groups"] == 1)
-    narrow = network.weights[layer.reads[1]][0].numel() <= WIDEST
+    narrow = network.weights[layer.reads[1]].shape[1] <= WIDEST
     return dense and narrow and owns_its_weights(network.graph, layer)
 
 
@@ -82,8 +95,8 @@ def gather(
     rows: dict[tuple[str, str], list[Tensor]] = defaultdict(list)
     watched: dict[str, Tensor] = {}
 
-    def quota(width: int) -> int:
-        return math.ceil(max(LEAST_SAMPLES, SAMPLES_PER_INPUT * width) * len(inputs[0]) / images)
+    def quota(width: int, taps: int = 1) -> int:
+        return math.ceil(max(LEAST_SAMPLES, SAMPLES_PER_INPUT * width / taps) / taps**0.5 * len(inputs[0]) / images)
 
     def by_channel(name: str, tensor: Tensor) -> Tensor:
         return tensor.detach().movedim(channels.layouts[name].axis, -1)
@@ -92,7 +105,7 @@ def gather(
         if node.name in dense:
             patches = _patches(node, args["input"].detach(), args["weight"].shape[2:])
             leading = patches.ndim - args["weight"].ndim + 1
-            rows["patches", node.name].append(_sample(patches, leading, quota(args["weight"][0].numel())))
+            rows["patches", node.name].append(_sample(patches, leading, quota(args["weight"][0].numel(), _taps(args["weight"]))))
         for key in {"weight", "bias"} & args.keys() if node.kind in LAYERS else ():
             args[key] = None if args[key] is None else args[key].detach()
         result = execute(node, args)
@@ -124,7 +137,7 @@ def gather(
                 rows["costs", name].append((value * gradient).square().sum(0, keepdim=True) / (2 * images))
     return Statistics(
         {
-            name: _summarise(torch.cat(rows.pop(("patches", name))), torch.cat(rows.pop(("gradients", name))))
+            name: _summarise(torch.cat(rows.pop(("patches", name))), torch.cat(rows.pop(("gradients", name))), _taps(weights[dense[name].reads[1]]))
             for name in dense
         },
         {name: torch.cat(parts).sum(0) for (kind, name), parts in rows.items() if kind == "costs"},
@@ -132,11 +145,19 @@ def gather(
     )
 
 
-def _summarise(patches: Tensor, gradients: Tensor) -> LayerStatistics:
+def _taps(weight: Tensor) -> int:
+    return weight.shape[2:].numel() if weight[0].numel() > WIDEST_PATCH else 1
+
+
+def _summarise(patches: Tensor, gradients: Tensor, taps: int) -> LayerStatistics:
     with torch.autocast(patches.device.type, enabled=False):
         mean = patches.mean(0)
-        covariance = _second_moment(patches.sub_(mean), 0.002 + 0.05 * patches.shape[1] / len(patches))
-        return LayerStatistics(mean, covariance, torch.linalg.cholesky(_second_moment(gradients, 0.01) / 2).T)
+        table = patches.sub_(mean).view(len(patches), -1, taps)
+        columns = table.mT.flatten(0, 1)
+        covariance = _second_moment(columns, 0.002 + 0.05 * columns.shape[1] / len(patches))
+        across = _second_moment(table.flatten(0, 1), 0.01)
+        roots = (torch.linalg.cholesky(m).T for m in (across / across.diagonal().mean(), _second_moment(gradients, 0.01) / 2))
+        return LayerStatistics(mean, covariance, *roots)
 
 
 def _second_moment(rows: Tensor, shrinkage: float) -> Tensor:

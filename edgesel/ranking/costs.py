@@ -75,7 +75,7 @@ def group_costs(
         if found:
             weight = weights[weight_name]
             precision = torch.cholesky_inverse(torch.linalg.cholesky(seen.covariance))
-            whole = Reader(seen.sensitivity @ weight.flatten(1), precision, weight.shape[2:].numel())
+            whole = Reader(seen.effect(weight), precision, len(precision) // weight.shape[1])
             for group, places in found:
                 part = whole.taking(places.ravel())
                 group.readers.append(Reader(part.effect, part.precision, part.block * places.shape[1]))
@@ -95,6 +95,6 @@ def branch_costs(network: Network, channels: Channels, statistics: Statistics) -
     for name, seen in statistics.layers.items():
         weight_name = network.graph.by_name[name].reads[1]
         if any(branch.name == weight_name.removesuffix(".weight") for branch in channels.branches):
-            effect = seen.sensitivity @ weights[weight_name].flatten(1)
+            effect = seen.effect(weights[weight_name])
             costs[weight_name.removesuffix(".weight")] = float((effect @ seen.covariance * effect).sum())
     return costs

@@ -27,15 +27,13 @@ def least_squares(
         tokens, weight = channels.weight_tokens[weight_name].get(1), weights[weight_name]
         if tokens is None or (stays := keep[tokens[held[tokens]]]).all():
             continue
-        kept = torch.from_numpy(stays.repeat(weight.shape[2:].numel())).to(weight.device)
-        rows, old = seen.covariance[kept], weight.flatten(1)
+        kept = torch.from_numpy(stays.repeat(len(seen.covariance) // len(stays))).to(weight.device)
+        rows, old = seen.covariance[kept], seen.as_rows(weight)
+        prediction = torch.cholesky_solve(rows[:, ~kept], torch.linalg.cholesky(rows[:, kept]))
         new = torch.zeros_like(old)
-        new[:, kept] = (
-            old[:, kept]
-            + torch.cholesky_solve(rows[:, ~kept] @ old[:, ~kept].T, torch.linalg.cholesky(rows[:, kept])).T
-        )
-        weights[weight_name] = like(weight, new.reshape(weight.shape))
-        weights[bias_name] = like(weights[bias_name], weights[bias_name] + (old - new) @ seen.mean)
+        new[..., kept] = old[..., kept] + old[..., ~kept] @ prediction.T
+        weights[weight_name] = like(weight, new.mT.reshape(weight.shape))
+        weights[bias_name] = like(weights[bias_name], weights[bias_name] + (old - new).mT.flatten(1) @ seen.mean)
     return weights
 
 

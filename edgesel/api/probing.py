@@ -1,0 +1,10 @@
+"""The timing probes that `bundle MODEL` carries to a board."""
+
+from typing import Any
+
+from edgesel.api.preparation import Model, ModelOptions, prepare_model
+from edgesel.evolution.profiles import bundle_probes
+
+
+def probe_bundle(model: Model, **options: Any) -> tuple[dict[str, bytes], dict]:
+    return bundle_probes(prepare_model(model, ModelOptions(**options)).space)

@@ -1,0 +1,108 @@
+"""`search`: the fastest model that keeps to the accuracy limit."""
+
+import math
+import shlex
+import time
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, cast, get_args
+
+import torch
+
+from edgesel.api.preparation import Metric, Model, ModelOptions, describe, prepare_job
+from edgesel.core import progress
+from edgesel.core.errors import InputError, TargetError
+from edgesel.core.quantities import parse_duration
+from edgesel.evolution.campaign import Campaign, Goal
+from edgesel.evolution.profiles import cached_profile, read_profile
+from edgesel.graph.plan import Precision
+from edgesel.onnx_io.parity import verified_onnx
+from edgesel.ranking.orders import CRITERIA, Criterion
+from edgesel.runs.folder import Result, check_destination, writing_run
+from edgesel.runs.records import Objective
+from edgesel.targets.connect import open_target
+from edgesel.targets.device import Device
+from edgesel.training.devices import choose_device
+from edgesel.training.memory import reusing_memory
+
+
+def search(
+    model: Model,
+    data: Any,
+    *,
+    max_drop: float = 1.0,
+    budget: float | str = "10m",
+    minimize: str = "latency",
+    target: str | Path = "cpu",
+    threads: int | None = None,
+    precision: str = "auto",
+    keep_size: bool = False,
+    rank: str = "auto",
+    metric: Metric | None = None,
+    weights: str | Path | None = None,
+    size: Any = None,
+    mean: Any = None,
+    std: Any = None,
+    seed: int = 0,
+    device: str = "auto",
+    output: str | Path | None = None,
+    resume: bool = False,
+    force: bool = False,
+    began: float | None = None,
+) -> Result:
+    """`budget` is in seconds or as "10m", counted from `began` (a `time.monotonic()`), or from now."""
+    began, seconds, target = began or time.monotonic(), parse_duration(budget, "--budget"), str(target)
+    _one_of("--minimize", minimize, get_args(Objective))
+    _one_of("--precision", precision, ("auto", *get_args(Precision)))
+    _one_of("--rank", rank, ("auto", *CRITERIA))
+    if not (isinstance(max_drop, int | float) and math.isfinite(max_drop) and 0 <= max_drop <= 100):
+        raise InputError(f"--max-drop {max_drop} is out of range. Give points of accuracy, from 0 to 100.")
+    if seed < 0:
+        raise InputError(f"--seed {seed} is out of range. Give 0 or more.")
+    if resume and force:
+        raise InputError("--resume goes on with a run and --force replaces it. Choose one.")
+    check_destination(output, force=force, resume=resume)
+    options, place = ModelOptions(weights, size, mean, std), choose_device(device)
+    settings = {"max_drop": max_drop, "minimize": minimize, "precision": precision, "keep_size": keep_size, "rank": rank, "seed": seed}
+
+    with (
+        progress.stage("Searching", seconds - (time.monotonic() - began), timed=True),
+        nullcontext() if target.endswith(".json") else open_target(target, threads) as timer,
+        torch.random.fork_rng(),
+        reusing_memory(),
+    ):
+        torch.manual_seed(seed)
+        progress.status("reading the model and the data")
+        job = prepare_job(model, data, options, seed=seed, metric=metric, keep_size=keep_size, device=place)
+        original = verified_onnx(job.original)
+        profile = cached_profile(job.space, timer.device) if timer else read_profile(target, job.space, threads)
+        orders = CRITERIA if rank == "auto" else [cast(Criterion, rank)]
+        precisions = _precisions(precision, profile.device, timed=bool(timer))
+        goal = Goal(cast(Objective, minimize), precisions, orders, seconds, began, seed)
+        given = settings | vars(options) | {"budget": seconds, "target": target, "threads": threads}
+        manifest = describe("search", job, data, given, settings, profile.device.key, job.task.measure.name)
+        with writing_run(output, manifest, force=force, resume=resume) as run:
+            try:
+                Campaign(job, original, run, timer, profile, goal).search()
+            except (KeyboardInterrupt, TargetError) as error:
+                advice = f"The work so far is in {shlex.quote(str(run.path))}: export it, or search again with --resume."
+                if isinstance(error, TargetError):
+                    raise TargetError(f"{error} {advice}") from error
+                error.add_note(advice)
+                raise
+            run.manifest.seconds += time.monotonic() - began
+            run.save()
+            return run.result()
+
+
+def _one_of(option: str, value: str, allowed: Sequence[str]) -> None:
+    if value not in allowed:
+        raise InputError(f"{option} {value} is unknown. Choose from {', '.join(allowed)}.")
+
+
+def _precisions(asked: str, device: Device, timed: bool) -> list[Precision]:
+    available = [precision for precision in device.precisions if timed or precision != "fp16"]
+    if asked != "auto" and asked not in available:
+        raise InputError(f"{device.name} cannot time {asked}. Choose --precision from auto, {', '.join(available)}.")
+    return [precision for precision in available if asked in ("auto", precision)]

@@ -1,0 +1,138 @@
+"""One search from start to finish: baselines, timing probes, the descent and the final figures."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+
+from edgesel.core import progress
+from edgesel.data.dataset import Split
+from edgesel.evolution.descent import Candidate, Descent
+from edgesel.evolution.examiner import Examiner
+from edgesel.evolution.finals import check_on_target, score_on_test, time_entries
+from edgesel.evolution.job import Job
+from edgesel.evolution.latency import LatencyModel, Profile
+from edgesel.evolution.planner import Planner
+from edgesel.evolution.probes import survey
+from edgesel.evolution.profiles import cache_profile
+from edgesel.evolution.recording import stored_model, stored_plan
+from edgesel.evolution.shipping import Shipping
+from edgesel.graph.plan import Plan, Precision
+from edgesel.graph.storage import read_network
+from edgesel.onnx_io.running import Runtime
+from edgesel.ranking.orders import Criterion
+from edgesel.recovery.lessons import Lessons
+from edgesel.runs.folder import Run
+from edgesel.runs.records import ORIGINAL, Objective
+from edgesel.targets.target import Target
+
+# Shares of the budget.
+VAL, TEST, PROBES, TEACHING, TIMING = 0.1, 0.15, 0.02, 0.03, 0.006
+LEAST_SCORED, MOST_SCORED = 200, 10_000
+MOST_PROBES = 60
+BROKEN = 3.0  # points past the limit, at which a precision is not worth searching
+CLOSING_SECONDS = 1.5
+
+
+@dataclass(frozen=True)
+class Goal:
+    minimize: Objective
+    precisions: Sequence[Precision]
+    orders: Sequence[Criterion]
+    budget: float
+    began: float
+    seed: int
+
+
+class Campaign:
+    def __init__(self, job: Job, original: onnx.ModelProto, run: Run, target: Target | None, profile: Profile, goal: Goal) -> None:
+        self.job, self.original, self.run, self.target, self.goal = job, original, run, target, goal
+        self.latency = LatencyModel(job.space, profile)
+        self.end = goal.began + goal.budget
+        self.seconds_per_image = self._pace()
+
+    def _pace(self) -> float:
+        runtime, some = Runtime(self.original), np.arange(min(16, len(self.job.data.train)))
+        (inputs,) = [self.job.data.train.inputs(some, self.job.original.card.preprocessing)]
+        began = time.monotonic()
+        list(runtime.map([x[start : start + 2] for x in inputs] for start in range(0, len(some), 2)))
+        return (time.monotonic() - began) / len(some)
+
+    def _affordable(self, name: str, split: Split, share: float) -> Split:
+        count = int(np.clip(share * self.goal.budget / self.seconds_per_image, LEAST_SCORED, MOST_SCORED))
+        count = min(len(split), self.run.manifest.examples.get(name, count))  # a resumed run keeps its images
+        self.run.manifest.examples[name] = count
+        if count == len(split):
+            return split
+        note = f"The budget allows {count:,} of the {len(split):,} {name} images to be scored, so they are a random sample."
+        if note not in self.run.manifest.notes:
+            self.run.manifest.notes.append(note)
+            progress.note(note)
+        return split.subset(np.sort(np.random.default_rng(self.goal.seed).permutation(len(split))[:count]))
+
+    def search(self) -> Split:
+        """Returns the val images that were used."""
+        job, goal, run = self.job, self.goal, self.run
+        progress.status("scoring the original")
+        val = Examiner(self.original, job.task, self._affordable("val", job.data.val, VAL))
+        test = job.data.test and self._affordable("test", job.data.test, TEST)
+        preprocessing = job.original.card.preprocessing
+        progress.note(f"Original: {job.task.measure.name} {val.reference.value:.2f} on {len(val.split):,} val images{f', at {preprocessing}' if preprocessing else ''}.")
+        run.manifest.examples["train"], run.manifest.chosen = len(job.data.train), None
+        run.manifest.device = self.latency.profile.device
+        run.save()
+
+        lessons = Lessons(job.original, job.task, job.data.train, goal.seed + len(run.entries))
+        shipping = Shipping(lessons, self.target, self.latency.profile.device.symmetric_int8)
+        planner = Planner(self.latency, goal.minimize, goal.orders, {}, goal.seed)
+        timing = max(0.5, TIMING * goal.budget)
+        closing = CLOSING_SECONDS + 2 * timing + (2 * len(test) * self.seconds_per_image if test else 0)
+        descent = Descent(run, planner, shipping, val, self.end - closing)
+        anchor = self._baselines(descent)
+        if descent.left > 0:
+            progress.status("timing probes")
+            if self.target:
+                survey(self.latency, self.target, job.space.spread_of_sizes(), list(planner.precisions), PROBES * goal.budget, MOST_PROBES)
+                cache_profile(job.space, self.latency.profile)
+            progress.status("asking the original")
+            lessons.prepare(TEACHING * goal.budget)
+            descent.go(anchor)
+
+        progress.status("measuring the front")
+        if self.target:
+            time_entries(run, self.target, list(run.entries.values()), timing)
+            check_on_target(run, self.target, val)
+            run.manifest.device_state = self.target.state()
+        run.manifest.chosen = run.chosen.id
+        run.save()
+        if test:
+            self._score_on(test)
+        return val.split
+
+    def _baselines(self, descent: Descent) -> Candidate:
+        """The original at every precision. Returns where the descent starts: after a resume, the best so far."""
+        job, run, val = self.job, self.run, descent.examiner
+        candidates = {"fp32": Candidate(job.original, Plan(), self.original, val.verdict(self.original))}
+        for precision in ("fp32", *self.goal.precisions):
+            if precision not in candidates:
+                candidates[precision] = descent.examined(job.original, Plan(precision=precision), tune=True)
+            if not any((entry.network, entry.precision) == (ORIGINAL, precision) for entry in run.entries.values()):
+                descent.keep(candidates[precision], None, ORIGINAL)
+        sound = [p for p in self.goal.precisions if candidates[p].verdict.drop.measured <= run.max_drop + BROKEN] or self.goal.precisions
+        descent.planner.precisions = {p: candidates[p].verdict.loss for p in sound}
+        best = run.chosen
+        if best.network != ORIGINAL:
+            network, model = read_network(run.file(best.network, "safetensors")), stored_model(run, best)
+            return Candidate(network.to(job.original.device), stored_plan(run, best), model, val.verdict(model))
+        return candidates[best.precision if best.precision in sound else sound[0]]
+
+    def _score_on(self, test: Split) -> None:
+        """The choice is already saved. The rest of the front is scored for as long as the budget lasts."""
+        progress.status("scoring on test")
+        examiner, run = Examiner(self.original, self.job.task, test), self.run
+        needed = {ORIGINAL: None, run.chosen.id: None}
+        for name in needed | dict.fromkeys(entry.id for entry in reversed(run.front)):
+            if name in needed or time.monotonic() < self.end:
+                score_on_test(run, examiner, run.entries[name])

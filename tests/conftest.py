@@ -1,0 +1,8 @@
+import pytest
+
+pytest_plugins = ["tests.standins", "tests.shapes"]
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))

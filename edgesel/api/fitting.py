@@ -14,6 +14,7 @@ import torch
 from pydantic import BaseModel
 from torch import nn
 
+from edgesel.api.loading import load
 from edgesel.core import progress
 from edgesel.core.errors import InputError
 from edgesel.core.files import refuse_to_overwrite, write_atomically
@@ -22,13 +23,14 @@ from edgesel.data.dataset import Data
 from edgesel.data.reading import open_data
 from edgesel.graph.capture import capture
 from edgesel.graph.network import EXAMPLE_BATCH, Network
-from edgesel.graph.storage import is_stored_network, read_network, to_bytes
+from edgesel.graph.storage import is_stored_network, to_bytes
 from edgesel.models.builtin import BUILT_IN
 from edgesel.models.input_format import Numbers, Size
 from edgesel.models.kernel_vae import KernelVAE
 from edgesel.models.sources import Source, load_model
 from edgesel.models.trained import Record, is_trained, load_trained, read_record, save_trained
 from edgesel.models.zoos import ZOOS
+from edgesel.runs.folder import MANIFEST, RUNS
 from edgesel.training import supervised, variational
 from edgesel.training.augmentation import Augmentation
 from edgesel.training.devices import choose_device
@@ -48,9 +50,13 @@ class Training(BaseModel):
     preprocessing: Preprocessing | None
     class_names: list[str]
 
+    def __fspath__(self) -> str:
+        """So that the result itself can be passed as a model."""
+        return str(self.model)
+
 
 def train(
-    model: str | Path | nn.Module,
+    model: str | os.PathLike[str] | nn.Module,
     data: Any,
     *,
     output: str | Path | None = None,
@@ -69,6 +75,7 @@ def train(
     force: bool = False,
 ) -> Training:
     """Train or fine-tune a copy of `model` on `data`'s classes, and write the epoch that did best on val."""
+    model = os.fspath(model) if isinstance(model, os.PathLike) else model
     changes = _schedule_changes(epochs, lr, batch_size, patience, seed)
     if augment not in (None, *get_args(Augmentation)):
         raise InputError(f"--augment {augment} is unknown. Choose from {', '.join(get_args(Augmentation))}.")
@@ -163,7 +170,7 @@ def _free_name(model: Any, data: Any) -> Path:
         for given in (model, data)
     ]
     stem = re.sub(r"[^\w-]", "_", "-".join(filter(None, words)))
-    names = (Path("runs", f"{stem}{f'-{n}' if n > 1 else ''}.safetensors") for n in count(1))
+    names = (RUNS / f"{stem}{f'-{n}' if n > 1 else ''}.safetensors" for n in count(1))
     return next(name for name in names if not name.exists())
 
 
@@ -175,8 +182,8 @@ def _prepare(model: Any, data: Any, seed: int, **options: Any) -> tuple[str | No
     spec = None
     if isinstance(model, str | Path):
         stored = Path(model).expanduser()
-        if is_stored_network(stored):
-            model = read_network(stored)
+        if is_stored_network(stored) or (stored / MANIFEST).exists():
+            model = load(stored)
         elif is_trained(stored):
             spec, model = read_record(stored).spec, load_trained(stored)
         else:

@@ -12,21 +12,17 @@ from edgesel.core import progress
 from edgesel.core.errors import EdgeselError, InputError
 from edgesel.evolution.examiner import Examiner
 from edgesel.evolution.finals import score_on_test, time_entries
-from edgesel.evolution.fixed_size import WITHOUT_DATA, Method, choose_channels
+from edgesel.evolution.fixed_size import WITHOUT_DATA, Method, Selector, removal_counts
 from edgesel.evolution.job import Job, Subject
 from edgesel.evolution.recording import record
-from edgesel.evolution.study import Study
 from edgesel.graph.network import Network
 from edgesel.graph.plan import Plan
 from edgesel.onnx_io.parity import verified_onnx
-from edgesel.recovery.distillation import distil_for_epochs
-from edgesel.recovery.lessons import Lessons
 from edgesel.runs.folder import Result, Run, check_destination, writing_run
 from edgesel.runs.records import ORIGINAL
 from edgesel.targets.connect import open_target
 from edgesel.training.devices import choose_device
 
-STUDIED_IMAGES = 512
 TIMING_SECONDS = 0.6
 SELECTED = "selected"
 
@@ -37,8 +33,10 @@ def select(
     *,
     method: str,
     remove: float | str,
+    layers: str | None = None,
     repair: bool = False,
     retrain: int = 0,
+    lr: float | None = None,
     metric: Metric | None = None,
     target: str = "cpu",
     threads: int | None = None,
@@ -57,25 +55,25 @@ def select(
         raise InputError(f"--method {method} is unknown. Choose from {', '.join(get_args(Method))}.")
     if retrain < 0:
         raise InputError(f"--retrain {retrain} is out of range. Give a number of epochs.")
-    needs_study = repair or method not in WITHOUT_DATA
-    if data is None and (needs_study or retrain or metric):
-        needy = (
-            "--repair"
-            if repair
-            else "--retrain"
-            if retrain
-            else "--metric"
-            if metric
-            else f"--method {method}"
-        )
-        raise InputError(f"{needy} needs images. Pass --data.")
+    if lr is not None and not (retrain and 0 < lr < math.inf):
+        raise InputError(f"--lr {lr} has to be above 0, and to go with --retrain EPOCHS.")
+    wants = {
+        f"--method {method}": method not in WITHOUT_DATA,
+        "--repair": repair,
+        "--retrain": retrain,
+        "--metric": metric,
+    }
+    if data is None and any(wants.values()):
+        raise InputError(f"{next(filter(wants.get, wants))} needs images. Pass --data.")
     check_destination(output, force=force)
     options, place = ModelOptions(weights, size, mean, std), choose_device(device)
     settings = {
         "method": method,
         "remove": share,
+        "layers": layers,
         "repair": repair,
         "retrain": retrain,
+        "lr": lr,
         "seed": seed,
         "target": target,
     }
@@ -83,26 +81,15 @@ def select(
     with open_target(target, threads) as timer, torch.random.fork_rng():
         torch.manual_seed(seed)
         subject = _prepare(model, data, options, seed, metric, place)
+        selector, counts = Selector(subject, seed), removal_counts(subject, share, layers)
+        if lr and not selector.retrains_on_labels:
+            raise InputError("--lr is for classifiers with labels; other models are distilled. Leave it out.")
         original = verified_onnx(subject.original)
         with writing_run(
             output, describe("select", subject, data, settings | vars(options)), force=force
         ) as run:
-            lessons = study = None
-            if isinstance(subject, Job) and (needs_study or retrain):
-                lessons = Lessons(subject.original, subject.task, subject.data.train, seed)
-                study = (
-                    Study(subject.space, subject.original, Plan(), lessons, STUDIED_IMAGES)
-                    if needs_study
-                    else None
-                )
-            plan = subject.channels.plan(choose_channels(subject, cast(Method, method), share, study, seed))
-            if not plan.kept:
-                raise InputError(
-                    f"{share:.1%} of each group is less than one channel. Remove a larger share."
-                )
-            network = study.repaired(plan) if study and repair else subject.space.build(plan)
-            if lessons and retrain:
-                network = distil_for_epochs(network, lessons, retrain)
+            plan = selector.plan(cast(Method, method), counts)
+            network = selector.network(plan, repair=repair, retrain=retrain, lr=lr)
             _report(run, subject, original, network, plan, method)
             time_entries(run, timer, list(run.entries.values()), TIMING_SECONDS)
             run.manifest.device, run.manifest.device_state = timer.device, timer.state()

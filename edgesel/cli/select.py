@@ -9,11 +9,13 @@ from edgesel.cli import options
 
 @click.command("select")
 @click.argument("model")
-@click.option("--method", required=True, metavar="NAME", help="klds, saliency, magnitude or random.")
+@click.option("--method", required=True, metavar="NAME", help="klds, ga, sfs, saliency, magnitude or random.")
 @click.option("--remove", required=True, metavar="25%", help="The share of each group's channels to remove.")
+@click.option("--layers", metavar="PATTERN,...", help="Only these layers' groups, such as 'conv*'.")
 @options.data(required=False)
 @click.option("--repair", is_flag=True, help="Refit each layer to the channels that are left.")
 @click.option("--retrain", default=0, metavar="EPOCHS", help="Train afterwards, at a low rate.")
+@click.option("--lr", type=float, help="The peak rate for --retrain.  [default: 0.0003]")
 @options.metric
 @options.model
 @options.target

@@ -11,7 +11,7 @@ SHIFT = 1 / 12  # of a side, each way
 
 
 def random_moves(count: int, mirror: bool, random: np.random.Generator) -> np.ndarray:
-    """A row per image: how far down and across it moves, as shares of its sides, and whether it is mirrored."""
+    """A row per image: its move down and across, as shares of its sides, and whether it is mirrored."""
     return np.column_stack(
         [random.uniform(-SHIFT, SHIFT, (count, 2)), mirror * random.integers(2, size=count)]
     )

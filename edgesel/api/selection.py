@@ -8,8 +8,10 @@ from typing import Any, cast, get_args
 import torch
 
 from edgesel.api.preparation import Metric, Model, ModelOptions, describe, prepare_job, prepare_model
+from edgesel.api.reporting import close_with_report
 from edgesel.core import progress
 from edgesel.core.errors import EdgeselError, InputError
+from edgesel.evolution.evidence import keep_selection
 from edgesel.evolution.examiner import Examiner
 from edgesel.evolution.finals import score_on_test, time_entries
 from edgesel.evolution.fixed_size import WITHOUT_DATA, Method, Selector, removal_counts
@@ -95,6 +97,8 @@ def select(
             run.manifest.device, run.manifest.device_state = timer.device, timer.state()
             run.manifest.chosen, run.manifest.seconds = SELECTED, time.monotonic() - began
             run.save()
+            keep_selection(run, selector)
+            close_with_report(run)
             return run.result()
 
 
@@ -126,8 +130,8 @@ def _prepare(
 def _report(run: Run, subject: Subject, original: Any, network: Network, plan: Plan, method: str) -> None:
     pruned = verified_onnx(network)
     val = Examiner(original, subject.task, subject.data.val) if isinstance(subject, Job) else None
-    record(run, ORIGINAL, subject.original, Plan(), original, val and val.verdict(original))
-    record(run, SELECTED, network, plan, pruned, val and val.verdict(pruned), order=method)
+    record(run, ORIGINAL, subject.original, Plan(), original, val.verdict(original) if val else None)
+    record(run, SELECTED, network, plan, pruned, val.verdict(pruned) if val else None, order=method)
     if isinstance(subject, Job):
         run.manifest.examples = {"train": len(subject.data.train), "val": len(subject.data.val)}
         if subject.data.test:

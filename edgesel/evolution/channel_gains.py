@@ -1,5 +1,6 @@
 """Forward selection in an ordinary network, where the classifier that judges the channels is the network."""
 
+import math
 from functools import cache
 from itertools import cycle
 from typing import Any
@@ -41,7 +42,7 @@ def forward_removals(job: Job, counts: list[int], seed: int) -> list[list[int]]:
     opening it would gain, so one backward pass tries every candidate.
     """
     network, val = job.original, job.data.val
-    size = np.clip(VALUES_PER_STEP // np.prod(network.graph.inputs[0].shape), FEWEST_IMAGES, MOST_IMAGES)
+    size = min(max(VALUES_PER_STEP // math.prod(network.graph.inputs[0].shape), FEWEST_IMAGES), MOST_IMAGES)
     drawn = np.resize(np.random.default_rng(seed).permutation(len(val)), (BATCHES, min(size, len(val))))
     turns, gates = cycle(range(BATCHES)), torch.ones(job.channels.count, device=network.device)
 

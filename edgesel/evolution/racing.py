@@ -21,35 +21,25 @@ class Race(Generic[Candidate]):
 
     def __init__(self, scores: Callable[[Candidate, slice], np.ndarray], examples: int) -> None:
         self.scores, self.examples = scores, examples
-        self.seen: dict[Candidate, np.ndarray] = {}
+        self.results: dict[Candidate, float] = {}
         self.leader: np.ndarray | None = None
 
     def __call__(self, candidates: list[Candidate]) -> list[float]:
-        fresh = [candidate for candidate in dict.fromkeys(candidates) if candidate not in self.seen]
-        for candidate in fresh:
-            self.seen[candidate] = self.scores(candidate, slice(0, FIRST_LAP))
+        fresh = [candidate for candidate in dict.fromkeys(candidates) if candidate not in self.results]
+        starts = {candidate: self.scores(candidate, slice(0, FIRST_LAP)) for candidate in fresh}
         # The promising ones first: the better the leader, the sooner the others stop.
-        for candidate in sorted(fresh, key=lambda candidate: -self.seen[candidate].mean()):
-            self.run(candidate)
-        assert self.leader is not None
-        return [float(self.leader.mean() + self.gaps(candidate).mean()) for candidate in candidates]
+        for candidate in sorted(fresh, key=lambda candidate: -starts[candidate].mean()):
+            self.results[candidate] = float(self.run(candidate, starts[candidate]))
+        return [self.results[candidate] for candidate in candidates]
 
-    def run(self, candidate: Candidate) -> None:
-        while (done := len(self.seen[candidate])) < self.examples:
-            if self.leader is not None and self.trails(candidate):
-                return
-            self.seen[candidate] = np.append(
-                self.seen[candidate], self.scores(candidate, slice(done, 2 * done))
-            )
-        if self.leader is None or self.gaps(candidate).mean() > 0:
-            self.leader = self.seen[candidate]
-
-    def trails(self, candidate: Candidate) -> bool:
-        gaps = self.gaps(candidate)
-        # Only the examples still to come can close the gap, so the margin shrinks with them.
-        error = gaps.std() * np.sqrt(1 / len(gaps) - 1 / self.examples)
-        return gaps.mean() + STANDARD_ERRORS * error < 0
-
-    def gaps(self, candidate: Candidate) -> np.ndarray:
-        assert self.leader is not None
-        return self.seen[candidate] - self.leader[: len(self.seen[candidate])]
+    def run(self, candidate: Candidate, seen: np.ndarray) -> float:
+        while (done := len(seen)) < self.examples:
+            if self.leader is not None:
+                gaps = seen - self.leader[:done]
+                # Only the examples still to come can close the gap, so the margin shrinks with them.
+                if gaps.mean() + STANDARD_ERRORS * gaps.std() * np.sqrt(1 / done - 1 / self.examples) < 0:
+                    return self.leader.mean() + gaps.mean()
+            seen = np.append(seen, self.scores(candidate, slice(done, 2 * done)))
+        if self.leader is None or seen.mean() > self.leader.mean():
+            self.leader = seen
+        return seen.mean()

@@ -88,3 +88,13 @@ def test_a_race_finds_the_best_and_scores_the_rest_on_little():
     assert 40 * FIRST_LAP < sum(spent) < 0.25 * correct.size
     before = sum(spent)
     assert race([3]) == [estimates[3]] and sum(spent) == before
+
+
+def test_one_that_stopped_never_overtakes_a_later_leader():
+    first = np.arange(4 * FIRST_LAP) < FIRST_LAP
+    uneven = np.where(first, np.arange(len(first)) % 4 > 0, 1.0)  # behind at first, but not clearly
+    rows = {"early leader": 0.5 + 0.3 * first, "stopped": 0.78 * first, "late leader": uneven}
+    race = Race(lambda name, part: rows[name][part], len(first))
+    race(["early leader", "stopped"])
+    stopped, winner = race(["stopped", "late leader"])
+    assert stopped == pytest.approx(0.575 - 0.02) and winner == rows["late leader"].mean()

@@ -38,6 +38,8 @@ def folded(network: Network) -> Network:
             continue
         if len(graph.readers[layer.name]) > 1 or layer.name in graph.results:
             continue
+        if not weights.keys() >= set(node.reads[1:]):
+            continue
         if layer.kind == "linear" and network.examples[layer.name].ndim != 2:
             continue
         value = {

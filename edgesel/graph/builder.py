@@ -17,6 +17,7 @@ class Builder:
         self.weights: dict[str, Tensor] = {}
         self.stem = ""  # new tensors are named after the captured node that they come from
         self._names: set[str] = set()
+        self._biases: dict[tuple[str, int], Ref] = {}
         self._per_example: dict[str, Shape] = {}  # constants that are repeated along the batch
 
     def _name(self) -> str:
@@ -31,6 +32,16 @@ class Builder:
         trainable = trainable and value.is_floating_point()
         self.weights[name] = nn.Parameter(value.detach()) if trainable else value.detach()
         return Ref(name)
+
+    def zero_bias(self, weight: Ref, channels: int) -> Ref:
+        """For a layer with none. Another layer may have the same weight, and a bias of its own."""
+        if (weight.name, channels) not in self._biases:
+            layer = weight.name.removesuffix(".weight")
+            while f"{layer}.bias" in self.weights:
+                layer += "_"
+            self.weights[f"{layer}.bias"] = nn.Parameter(self.weights[weight.name].new_zeros(channels))
+            self._biases[weight.name, channels] = Ref(f"{layer}.bias")
+        return self._biases[weight.name, channels]
 
     def is_constant(self, value: Any) -> bool:
         return isinstance(value, Ref) and value.name in self.weights and value.name not in self._per_example

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -122,6 +122,8 @@ def split(graph: Builder, call: Captured) -> Any:
 def write_into_slice(graph: Builder, call: Captured) -> Any:
     """What `y[:, :4] += z` becomes."""
     axis = call.args["dim"] % len(call.before)
+    if call.alike:
+        return call.args["src"]
     if call.args["step"] != 1 or isinstance(size := call.before[axis], Batch):
         return None
     start, end, _ = slice(call.args["start"], call.args["end"]).indices(size)
@@ -131,11 +133,13 @@ def write_into_slice(graph: Builder, call: Captured) -> Any:
         else []
         for first, last in ((0, start), (end, size))
     )
-    return (
-        graph.emit("cat.default", tensors=[*head, call.args["src"], *tail], dim=axis)
-        if head or tail
-        else call.args["src"]
-    )
+    return graph.emit("cat.default", tensors=[*head, call.args["src"], *tail], dim=axis)
+
+
+@rewrites("glu")
+def gated_halves(graph: Builder, call: Captured) -> Any:
+    value, gate = split(graph, replace(call, after=[call.after] * 2))
+    return graph.emit("mul.Tensor", self=value, other=graph.emit("sigmoid.default", self=gate))
 
 
 @rewrites("copy")
@@ -179,9 +183,7 @@ def layer(graph: Builder, call: Captured) -> Any:
         return None
     weight = graph.weights[args["weight"].name]
     if args["bias"] is None:
-        args["bias"] = Ref(args["weight"].name.removesuffix(".weight") + ".bias")
-        channels = call.after[-1 if op == "linear.default" else 1]
-        graph.weights.setdefault(args["bias"].name, torch.nn.Parameter(weight.new_zeros(channels)))
+        args["bias"] = graph.zero_bias(args["weight"], call.after[-1 if op == "linear.default" else 1])
     if op == "linear.default":
         return graph.emit(op, **args)
     if args.get("transposed") or op.startswith("conv_transpose"):
@@ -204,7 +206,7 @@ def matmul(graph: Builder, call: Captured) -> Any:
     other = call.args.get("other") or call.args["mat2"]
     if graph.is_constant(other) and (matrix := graph.weights[other.name]).ndim == 2:
         weight = graph.constant(matrix.T, isinstance(matrix, torch.nn.Parameter))
-        bias = graph.constant(matrix.new_zeros(matrix.shape[1]), True)
+        bias = graph.zero_bias(weight, matrix.shape[1])
         return graph.emit("linear.default", input=call.source, weight=weight, bias=bias)
     return graph.emit("matmul.default", self=call.source, other=other)
 

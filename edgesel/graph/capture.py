@@ -54,12 +54,16 @@ def eager_outputs(module: nn.Module, inputs: Sequence[Tensor]) -> list[Tensor]:
 
 def capture(module: nn.Module, inputs: Sequence[Tensor], card: ModelCard) -> Network:
     """`module` is in eval mode, and `inputs` have the example batch size. The result shares no weights."""
-    expected = eager_outputs(module, inputs)
+    # Checking at another batch size shows where the captured one has been written into the graph.
+    others = [torch.cat([x, x[:1]]) for x in inputs]
+    expected = eager_outputs(module, others)
+    if isinstance(module, Network):
+        return folded(Network(module.graph, module.weights, card))
     try:
         with quietly():
             network = folded(_translate(_export(module, inputs), inputs, card))
         with torch.no_grad():
-            difference = mismatch(expected, network.run(inputs))
+            difference = mismatch(expected, network.run(others))
     except InputError:
         raise
     except Exception as error:
@@ -70,8 +74,8 @@ def capture(module: nn.Module, inputs: Sequence[Tensor], card: ModelCard) -> Net
         ) from error
     if difference > TOLERANCE:
         raise InputError(
-            "The captured graph does not give the model's outputs. In eval "
-            "mode it must neither draw random numbers nor change its own state."
+            "The captured graph does not give the model's outputs. In eval mode it must not draw random "
+            "numbers, change its own state or depend on the batch size."
         )
     return network
 

@@ -69,7 +69,8 @@ class Channels:
             layer, first = next(iter(makers[key].items()))
             name = f"{layer}[{first}:]" if first else layer
             doubt = "slicing it changed the outputs" if name in self.distrusted else None
-            groups.append(Group(name, np.array(list(found)), tuple(makers[key]), key[1] or doubt))
+            whole = "its channels are all tied together" if len(found) == 1 else None
+            groups.append(Group(name, np.array(list(found)), tuple(makers[key]), key[1] or doubt or whole))
         return groups
 
     @cached_property
@@ -88,15 +89,16 @@ class Channels:
     def mask(self, plan: Plan) -> np.ndarray:
         keep = self.everything()
         for layer, rows in plan.kept.items():
+            if layer not in self.outputs or not all(0 <= row < len(self.outputs[layer]) for row in rows):
+                raise InputError(f"The plan keeps channels of {layer} that this model does not have.")
             keep[np.delete(self.outputs[layer], rows)] = False
         for group in self.all_groups:
             if not (keep[group.tokens].all() if group.frozen else keep[group.tokens].any()):
                 raise InputError(
                     f"The plan cannot shrink {group.name}: {group.frozen or 'no channel would be left'}."
                 )
-        if self.plan(keep).kept != {
-            layer: rows for layer, rows in plan.kept.items() if len(rows) < len(self.outputs[layer])
-        }:
+        shrunk = {layer: rows for layer, rows in plan.kept.items() if len(rows) < len(self.outputs[layer])}
+        if self.plan(keep).kept != shrunk:
             raise InputError(
                 "The plan keeps a channel in one layer but removes it from another that is tied to it."
             )

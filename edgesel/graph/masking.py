@@ -13,7 +13,7 @@ from torch import Tensor
 from edgesel.graph.channels import Channels, Group
 from edgesel.graph.network import Call, Network, execute, mismatch
 from edgesel.graph.nodes import LAYERS, Node
-from edgesel.graph.rules import removes_whole_groups
+from edgesel.graph.rules import STATISTICS, axes_of, removes_whole_groups
 from edgesel.graph.surgery import prune
 
 TOLERANCE = 2e-3
@@ -35,6 +35,10 @@ def masking(channels: Channels, keep: np.ndarray) -> Call:
                     args[key] = args[key] * mask_of(node.args[key].name, args[key])
         elif node.kind in NORMS and node.source in channels.layouts:
             return _norm_over_kept(node.kind, args, mask_of(node.source, args["input"]))
+        elif node.kind in STATISTICS and (layout := channels.layouts.get(node.source)):
+            x = args["self"]
+            if layout.axis in axes_of(node, x.ndim):
+                args["self"] = x.index_select(layout.axis, mask_of(node.source, x).flatten().nonzero()[:, 0])
         return execute(node, args)
 
     return call

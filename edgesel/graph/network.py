@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from edgesel.core.errors import InputError
 from edgesel.core.preprocessing import ModelCard
 from edgesel.graph.nodes import DROPOUTS, Batch, Graph, Node, Ref, mapped, operator
 
@@ -18,6 +19,11 @@ def execute(node: Node, args: dict[str, Any]) -> Any:
     return operator(node.op)(**args)
 
 
+def _key(name: str) -> str:
+    """A module's attributes may hold no dot, and a bare name such as "to" would hide a method."""
+    return name.replace(".", "/") if "." in name else f"/{name}"
+
+
 class Network(nn.Module):
     """Weights given as parameters are trainable; the others become buffers."""
 
@@ -27,7 +33,7 @@ class Network(nn.Module):
         self.store = nn.Module()
         self.names = [name for name in weights if name in graph.readers or name in graph.results]
         for name in self.names:
-            value, key = weights[name].detach().clone(), name.replace(".", "/")
+            value, key = weights[name].detach().clone(), _key(name)
             if isinstance(weights[name], nn.Parameter):
                 self.store.register_parameter(key, nn.Parameter(value))
             else:
@@ -41,7 +47,7 @@ class Network(nn.Module):
 
     @property
     def weights(self) -> dict[str, Tensor]:
-        return {name: getattr(self.store, name.replace(".", "/")) for name in self.names}
+        return {name: getattr(self.store, _key(name)) for name in self.names}
 
     @property
     def size(self) -> int:
@@ -79,8 +85,10 @@ class Network(nn.Module):
         found = hollow(
             self.weights | {given.name: x for given, x in zip(self.graph.inputs, inputs, strict=True)}
         )
+        training = self.training
         with torch.no_grad():
-            self.run(inputs, note)
+            self.eval().run(inputs, note)  # in train mode, BatchNorm would learn the noise
+        self.train(training)
         return found
 
     def run(self, inputs: Sequence[Tensor], call: Call = execute) -> list[Tensor]:
@@ -111,6 +119,12 @@ class Network(nn.Module):
         return mapped(lambda leaf: next(remaining) if isinstance(leaf, Ref) else leaf, self.graph.outputs)
 
     def forward(self, *inputs: Tensor) -> Any:
+        given, wanted = [tuple(x.shape[1:]) for x in inputs], [x.shape for x in self.graph.inputs]
+        if given != wanted:  # sizes are written into the graph, so another could be silently wrong
+            raise InputError(
+                f"This network takes batches of {', '.join(map(str, wanted))}, not of "
+                f"{', '.join(map(str, given))}. Resize the inputs, or prune the original again with --size."
+            )
         return self.arrange(self.run(inputs))
 
 
@@ -123,10 +137,11 @@ def mismatch(expected: Sequence[Any], actual: Sequence[Any]) -> float:
     """The largest difference between two lists of outputs, as a share of each output's largest value."""
     worst = 0.0
     for first, second in zip(expected, actual, strict=True):
-        first, second = (
-            torch.as_tensor(value).detach().cpu().double().nan_to_num() for value in (first, second)
-        )
-        if first.shape != second.shape:
+        first, second = (torch.as_tensor(value).detach().cpu().double() for value in (first, second))
+        finite = first.isfinite()
+        if not torch.equal(finite, second.isfinite()):  # also where the shapes differ
             return float("inf")
-        worst = max(worst, float((first - second).abs().max() / first.abs().max().clamp_min(1e-12)))
+        if finite.any():
+            error, largest = (first - second)[finite].abs().max(), first[finite].abs().max()
+            worst = max(worst, float(error / largest.clamp_min(1e-12)))
     return worst

@@ -110,7 +110,8 @@ class Graph:
 
 
 def layer_name(node: Node) -> str:
-    return node.args["weight"].name.removesuffix(".weight")
+    """After its bias, because weights may be tied or computed."""
+    return node.args["bias"].name.removesuffix(".bias")
 
 
 def leaves(nest: Any) -> Iterator[Any]:
@@ -126,6 +127,8 @@ def mapped(change: Callable[[Any], Any], nest: Any) -> Any:
         return {key: mapped(change, item) for key, item in nest.items()}
     if isinstance(nest, list | tuple):
         items = [mapped(change, item) for item in nest]
+        if hasattr(nest, "_fields"):
+            return type(nest)(*items)
         return items if isinstance(nest, list) else tuple(items)
     return change(nest)
 

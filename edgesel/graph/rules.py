@@ -13,6 +13,8 @@ from edgesel.graph.tracing import Layout, Tracer
 
 Rule = Callable[[Tracer, Node], Layout | None]
 RULES: dict[str, Rule] = {}
+# Across channels, these are taken over the ones that stay, as a layer norm's are.
+STATISTICS = ("mean", "sum", "amax", "amin", "var", "std", "linalg_vector_norm", "logsumexp")
 
 
 def rule(*kinds: str) -> Callable[[Rule], Rule]:
@@ -73,6 +75,11 @@ def linear(tracer: Tracer, node: Node) -> Layout | None:
     )
 
 
+@rule("embedding")
+def embedding(tracer: Tracer, node: Node) -> Layout | None:
+    return Layout(len(tracer.shape(node.name)) - 1, tracer.along(node.source, 1))
+
+
 def aligned(tracer: Tracer, names: list[str], rank: int, from_end: int) -> Layout:
     """Tie the operands that are not broadcast along an axis, counted from the end."""
     full = [name for name in names if len(shape := tracer.shape(name)) >= -from_end and shape[from_end] > 1]
@@ -85,18 +92,8 @@ def axes_from_end(tracer: Tracer, names: list[str]) -> list[int]:
     return [tracer.layouts[name].axis - len(tracer.shape(name)) for name in names if name in tracer.layouts]
 
 
-@rule(
-    *DROPOUTS,
-    "hardswish",
-    "hardsigmoid",
-    "hardtanh",
-    "mish",
-    "log_sigmoid",
-    "where",
-    "masked_fill",
-    "_to_copy",
-)
-@rule("clip", "rsub", "zeros_like", "ones_like", "full_like")
+@rule(*DROPOUTS, "hardswish", "hardsigmoid", "hardtanh", "mish", "log_sigmoid", "where", "masked_fill")
+@rule("_to_copy", "clip", "rsub", "zeros_like", "ones_like", "full_like")
 def elementwise(tracer: Tracer, node: Node) -> Layout | None:
     axes = axes_from_end(tracer, node.reads)
     return aligned(tracer, node.reads, len(tracer.shape(node.name)), axes[0]) if axes else None
@@ -135,10 +132,8 @@ def per_channel(tracer: Tracer, node: Node) -> Layout | None:
 
 @rule("layer_norm", "rms_norm")
 def layer_norm(tracer: Tracer, node: Node) -> Layout | None:
-    layout = tracer.layouts.get(node.source)
-    if layout and (from_end := layout.axis - len(tracer.shape(node.source))) >= -len(
-        node.args["normalized_shape"]
-    ):
+    layout, rank = tracer.layouts.get(node.source), len(tracer.shape(node.source))
+    if layout and (from_end := layout.axis - rank) >= -len(node.args["normalized_shape"]):
         tracer.tie(layout.tokens, *(tracer.along(name, from_end) for name in node.reads[1:]))
     for name in node.reads[1:]:
         tracer.freeze(name, f"{node.kind} has computed weights")
@@ -156,28 +151,20 @@ def spatial(tracer: Tracer, node: Node) -> Layout | None:
     return layout
 
 
-@rule(
-    "mean",
-    "sum",
-    "amax",
-    "amin",
-    "var",
-    "std",
-    "linalg_vector_norm",
-    "logsumexp",
-    "argmax",
-    "argmin",
-    "select",
-)
-@rule("softmax", "log_softmax", "cumsum", "flip", "roll")
+def axes_of(node: Node, rank: int) -> np.ndarray:
+    given = node.args.get("dim", node.args.get("dims"))
+    return np.atleast_1d(range(rank) if given in (None, []) else given) % rank
+
+
+@rule(*STATISTICS, "argmax", "argmin", "select", "softmax", "log_softmax", "cumsum", "flip", "roll")
 def along_axes(tracer: Tracer, node: Node) -> Layout | None:
     layout, rank = tracer.layouts.get(node.source), len(tracer.shape(node.source))
     if not layout:
         return None
-    given = node.args.get("dim", node.args.get("dims"))
-    axes = np.atleast_1d(range(rank) if given in (None, []) else given) % rank
+    axes = axes_of(node, rank)
     if layout.axis in axes:
-        tracer.refuse("works across channels")
+        if node.kind not in STATISTICS:
+            tracer.refuse("works across channels")
         return None
     vanish = len(tracer.shape(node.name)) < rank
     return Layout(layout.axis - vanish * int((axes < layout.axis).sum()), layout.tokens)
@@ -198,12 +185,8 @@ def expand(tracer: Tracer, node: Node) -> Layout | None:
 @rule("reshape")
 def reshape(tracer: Tracer, node: Node) -> Layout | None:
     """Channels that spread over several axes stay removable along the longest, tied across the others."""
-    layout, before, after = (
-        tracer.layouts.get(node.source),
-        tracer.shape(node.source),
-        tracer.shape(node.name),
-    )
-    if not layout:
+    before, after = tracer.shape(node.source), tracer.shape(node.name)
+    if not (layout := tracer.layouts.get(node.source)):
         return None
     column = np.arange(len(layout.tokens), dtype=np.int32).reshape(-1, *[1] * (len(before) - layout.axis - 1))
     table = np.broadcast_to(column, before).reshape(after)
@@ -212,6 +195,9 @@ def reshape(tracer: Tracer, node: Node) -> Layout | None:
             table = first
     batched = [size == -1 for size in node.args["shape"]]
     axis = max(range(table.ndim), key=lambda a: (table.shape[a] > 1, not batched[a], table.shape[a], a))
+    if batched[axis]:
+        tracer.refuse("folds channels into the batch")
+        return None
     table = layout.tokens[np.moveaxis(table, axis, 0).reshape(table.shape[axis], -1)]
     return Layout(axis, tracer.tie(table[:, :1], table)[:, 0])
 
@@ -230,13 +216,11 @@ def cut(tracer: Tracer, node: Node) -> Layout | None:
     layout = tracer.layouts.get(node.source)
     if not layout or layout.axis != node.args["dim"]:
         return layout
-    tokens, step = layout.tokens[node.args["start"] :], node.args["step"]
-    count = tracer.shape(node.name)[layout.axis]
-    # With a step, each channel that is taken goes together with those skipped after it.
-    for skipped in range(1, step):
-        followers = tokens[skipped::step][:count]
-        tracer.tie(tokens[::step][: len(followers)], followers)
-    return Layout(layout.axis, tokens[::step][:count])
+    start, step = node.args["start"], node.args["step"]
+    taken = start + step * np.arange(tracer.shape(node.name)[layout.axis])
+    # With a step, channels go in whole strides, so that the others keep their place in the pattern.
+    strides = np.minimum((taken - start % step)[:, None] + np.arange(step), len(layout.tokens) - 1)
+    return Layout(layout.axis, tracer.tie(layout.tokens[taken, None], layout.tokens[strides])[:, 0])
 
 
 @rule("pad")

@@ -1,6 +1,7 @@
 """A network in one safetensors file, with its graph as JSON in the header. Loading runs no code."""
 
 import json
+from collections import namedtuple
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -55,13 +56,22 @@ def read_network(path: Path) -> Network:
             }
         inputs = tuple(Input(**_decode(given)) for given in stored["inputs"])
         nodes = tuple(Node(name, op, _decode(args)) for name, op, args in stored["nodes"])
-        for node in nodes:
-            operator(node.op)
-        return Network(Graph(inputs, nodes, _decode(stored["outputs"])), weights, card)
+        graph = Graph(inputs, nodes, _decode(stored["outputs"]))
+        _check(graph, set(weights))
+        return Network(graph, weights, card)
     except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
         raise InputError(
-            f"{path} is not a network that edgesel saved ({gist(error)}). Make one with `edgesel export --torch`."
+            f"{path} is not a network that edgesel saved ({gist(error)}). "
+            "Make one with `edgesel export --torch`."
         ) from error
+
+
+def _check(graph: Graph, weights: set[str]) -> None:
+    for node in graph.nodes:
+        operator(node.op)
+    made = weights | graph.by_name.keys() | {given.name for given in graph.inputs}
+    if missing := {*graph.readers, *graph.results} - made:
+        raise ValueError(f"it lacks {min(missing)}")
 
 
 def _encode(value: Any) -> Any:
@@ -74,6 +84,8 @@ def _encode(value: Any) -> Any:
             return {"dtype": str(value).removeprefix("torch.")}
         case dict():
             return {"dict": [[key, _encode(item)] for key, item in value.items()]}
+        case tuple(_fields=fields):  # type: ignore[misc]
+            return {"named": [[key, _encode(item)] for key, item in zip(fields, value, strict=True)]}
         case tuple():
             return {"tuple": [_encode(item) for item in value]}
         case list():
@@ -91,6 +103,9 @@ def _decode(value: Any) -> Any:
             return getattr(torch, name)
         case {"dict": items}:
             return {key: _decode(item) for key, item in items}
+        case {"named": items}:
+            fields = {key: _decode(item) for key, item in items}
+            return namedtuple("Outputs", fields)(**fields)  # type: ignore[misc]
         case {"tuple": items}:
             return tuple(_decode(item) for item in items)
         case list():

@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from edgesel.core.errors import InputError
 from edgesel.graph.branches import without
 from edgesel.graph.channels import Channels
 from edgesel.graph.network import Network, like
-from edgesel.graph.nodes import CONVOLUTIONS, TRANSPOSED, Batch, Node
+from edgesel.graph.nodes import CONVOLUTIONS, TRANSPOSED, Node
 from edgesel.graph.plan import Plan
 from edgesel.graph.rules import removes_whole_groups
 
@@ -29,10 +30,10 @@ def prune(
                 weights[name] = like(weights[name], weights[name].index_select(axis, index))
     graph = channels.network.graph
     graph = replace(graph, nodes=tuple(_resized(node, channels, keep) for node in graph.nodes))
-    graph = without(
-        graph, [branch for branch in channels.branches if branch.name in plan.dropped] if plan.dropped else []
-    )
-    return Network(graph, weights, channels.network.card)
+    dropped = [branch for branch in channels.branches if branch.name in plan.dropped] if plan.dropped else []
+    if unknown := set(plan.dropped) - {branch.name for branch in dropped}:
+        raise InputError(f"The plan drops {min(unknown)}, which ends no residual branch of this model.")
+    return Network(without(graph, dropped), weights, channels.network.card)
 
 
 def _resized(node: Node, channels: Channels, keep: np.ndarray) -> Node:
@@ -44,9 +45,8 @@ def _resized(node: Node, channels: Channels, keep: np.ndarray) -> Node:
 
     def with_width(sizes: list) -> list:
         sizes = list(sizes)
-        if from_end >= -len(sizes) and sizes[from_end] != -1:
-            old = sizes[from_end]
-            sizes[from_end] = Batch(old.times * width // len(stays)) if isinstance(old, Batch) else width
+        if from_end >= -len(sizes):
+            sizes[from_end] = width
         return sizes
 
     if node.kind in CONVOLUTIONS | TRANSPOSED:
@@ -58,7 +58,8 @@ def _resized(node: Node, channels: Channels, keep: np.ndarray) -> Node:
     elif key := next((key for key in ("shape", "size", "normalized_shape") if key in args), None):
         return node.having(**{key: with_width(args[key])})
     elif node.kind == "slice" and args["dim"] == axis:
-        start = int(keep[channels.layouts[node.source].tokens[: args["start"]]].sum())
+        phase = args["start"] % args["step"]
+        start = int(keep[channels.layouts[node.source].tokens[: args["start"] - phase]].sum()) + phase
         return node.having(start=start, end=start + (width - 1) * args["step"] + 1)
     elif node.kind == "pad" and (place := -2 * from_end - 2) < len(args["pad"]):
         pad = list(args["pad"])

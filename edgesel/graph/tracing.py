@@ -62,26 +62,31 @@ class Tracer:
         layout, maker = self.layouts.get(name), self.graph.by_name.get(name)
         if layout and layout.axis == axis:
             return layout.tokens
-        repeats_a_weight = maker and maker.kind == "expand" and maker.source in self.weights
-        if maker and repeats_a_weight and not layout and len(self.graph.readers[name]) == 1:
-            inner = self.shape(maker.source)
-            if len(inner) == len(shape) and inner[axis] == shape[axis] and name not in self.graph.results:
-                self.layouts[name] = Layout(axis, self.along(maker.source, axis, maker))
-                return self.layouts[name].tokens
+        if maker and maker.kind == "expand" and not layout and (layout := self._expanded(maker, axis)):
+            self.layouts[name] = layout
+            return layout.tokens
         self.freeze(name, f"{self.node.kind} works along another axis")
         tokens = self.fresh(shape[axis])
         self.frozen.append(
-            (
-                tokens,
-                "tied to the model's input" if not maker else f"tied to a fixed size at {self.node.kind}",
-            )
+            (tokens, f"tied to a fixed size at {self.node.kind}" if maker else "tied to the model's input")
         )
         return tokens
 
+    def _expanded(self, node: Node, axis: int) -> Layout | None:
+        """A class token or a broadcast gate takes whatever width its one reader has."""
+        before, after = self.shape(node.source), self.shape(node.name)
+        if len(self.graph.readers[node.name]) > 1 or len(before) != len(after):
+            return None
+        if before[axis] == 1:
+            return Layout(axis, self.fresh(after[axis]))
+        return Layout(axis, self.along(node.source, axis, node)) if node.source in self.weights else None
+
     def roots(self) -> np.ndarray:
         """For each token, one number that it shares with all tokens tied to it."""
-        for name in self.graph.results:
-            self.freeze(name, "part of the model's output")
+        results = [self.layouts[name].tokens for name in self.graph.results if name in self.layouts]
+        self.frozen[:0] = [
+            (tokens, "part of the model's output") for tokens in results
+        ]  # the first reason wins
         for name, axes in self.weight_tokens.items():
             for axis, tokens in axes.items():
                 unclaimed = any(

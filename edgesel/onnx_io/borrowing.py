@@ -47,25 +47,33 @@ def borrow(draft: Draft, node: Node, examples: list[Tensor], operands: list[str]
     names = {"": ""} | {given.name: name for given, name in zip(graph.input, [batch, *operands], strict=True)}
     names |= {tensor.name: draft.constant(numpy_helper.to_array(tensor)) for tensor in graph.initializer}
     for inner in graph.node:
-        if draft.opset < EXPORTER_OPSET and not _valid_in(inner, draft.opset):
-            raise NeedsNewerOpset
         names |= {output: draft.name() for output in inner.output if output}
         copy = onnx.helper.make_node(
             inner.op_type, [names[x] for x in inner.input], [names[y] for y in inner.output], draft.name()
         )
         copy.attribute.extend(inner.attribute)
+        if draft.opset < EXPORTER_OPSET:
+            _lower(copy, draft)
         draft.nodes.append(copy)
     return [names[output.name] for output in graph.output]
 
 
-def _valid_in(node: onnx.NodeProto, opset: int) -> bool:
+def _lower(node: onnx.NodeProto, draft: Draft) -> None:
+    """Spell a node as the draft's older opset does."""
+    if node.op_type.startswith("Reduce") and node.op_type != "ReduceSum":
+        settings = {
+            a.name: onnx.helper.get_attribute_value(a) for a in node.attribute if a.name == "keepdims"
+        }
+        if len(node.input) > 1 and node.input[1] in draft.constants:
+            settings["axes"] = draft.constants[node.input.pop()].tolist()
+        del node.attribute[:]
+        node.attribute.extend(onnx.helper.make_attribute(key, value) for key, value in settings.items())
     context = onnx.checker.C.CheckerContext()
-    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset}
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": draft.opset}
     try:
         onnx.checker.check_node(node, context)
-    except onnx.checker.ValidationError:
-        return False
-    return True
+    except onnx.checker.ValidationError as error:
+        raise NeedsNewerOpset from error
 
 
 def _export(node: Node, examples: list[Tensor]) -> onnx.GraphProto:

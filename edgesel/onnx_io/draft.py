@@ -20,7 +20,7 @@ class Draft:
 
     def name(self) -> str:
         self._count += 1
-        return f"{self.prefix}{self._count}"
+        return f"/{self.prefix}{self._count}"
 
     def constant(self, value: Any, dtype: Any = None, name: str | None = None) -> str:
         name = name or self.name()

@@ -16,7 +16,7 @@ TOLERANCE = 2e-3
 
 
 def verified_onnx(network: Network, inputs: Sequence[np.ndarray] | None = None) -> onnx.ModelProto:
-    """Simplified, in fp32. It is checked on `inputs`, or else on noise, at another batch size than it was captured at."""
+    """Simplified, in fp32. It is checked on `inputs` or on noise, at a batch size other than the captured."""
     inputs = [x[:3] for x in inputs] if inputs else [x.cpu().numpy() for x in network.noise(3)]
     with torch.no_grad():
         expected = network.run([torch.from_numpy(x).to(network.device) for x in inputs])
@@ -31,6 +31,7 @@ def verified_onnx(network: Network, inputs: Sequence[np.ndarray] | None = None) 
     if difference > TOLERANCE:
         raise EdgeselError(
             f"The ONNX model's outputs differ from PyTorch's by {difference:.1%}, so it is not used. "
-            "Look for steps that rounding can tip over, such as sorting or thresholds, and move them outside the model."
+            "Look for steps that rounding can tip over, such as sorting or thresholds, "
+            "and move them outside the model."
         )
     return model

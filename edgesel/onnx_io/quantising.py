@@ -37,6 +37,7 @@ class Quantiser:
         for node in self.nodes:
             for name in node.input:
                 self.readers[name].append(node)
+        self.makers = {name: node for node in self.nodes for name in node.output}
         self.outputs = {output.name for output in model.graph.output}
         self.decoded, feeds_a_layer = set(self.outputs), set[str]()
         self.layers: list[NodeProto] = []
@@ -52,6 +53,11 @@ class Quantiser:
     def _is_layer(self, node: NodeProto) -> bool:
         if node.op_type not in ("Conv", "Gemm", "MatMul") or node.input[1] not in self.constants:
             return False
+        source = self.makers.get(node.input[0])
+        while source and source.op_type in MOVES_VALUES:
+            source = self.makers.get(source.input[0])
+        if source and source.op_type == "Softmax":
+            return False  # the mean of a distribution, as in a detector's boxes, is part of the decoding
         return all(name in self.constants for name in node.input[2:]) and (
             node.op_type == "Conv" or self.constants[node.input[1]].ndim == 2
         )
@@ -136,7 +142,7 @@ class Rewriter:
         return self.rounded[name]
 
     def finish(self, name: str, value: str) -> None:
-        """Round a result. A ReLU after it is absorbed, and values that the next step flattens are not kept."""
+        """Round a result. A ReLU after it is absorbed, and values that the next step flattens are cut."""
         readers = self.found.readers[name]
         if (
             len(readers) == 1

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
+from onnx.helper import np_dtype_to_tensor_dtype
 
 from edgesel.graph.canonical import per_axis
 from edgesel.graph.nodes import CONVOLUTIONS, DROPOUTS, TRANSPOSED, Batch
@@ -29,32 +31,11 @@ class Step:
 
 Translation = Callable[[Draft, Step], str | None]
 TRANSLATIONS: dict[str, Translation] = {}
-UNARY = {
-    "relu": "Relu",
-    "sigmoid": "Sigmoid",
-    "tanh": "Tanh",
-    "hardswish": "HardSwish",
-    "exp": "Exp",
-    "log": "Log",
-}
-UNARY |= {
-    "sqrt": "Sqrt",
-    "abs": "Abs",
-    "neg": "Neg",
-    "erf": "Erf",
-    "reciprocal": "Reciprocal",
-    "selu": "Selu",
-}
-BINARY = {
-    "add": "Add",
-    "sub": "Sub",
-    "rsub": "Sub",
-    "mul": "Mul",
-    "div": "Div",
-    "pow": "Pow",
-    "matmul": "MatMul",
-}
-BINARY |= {"maximum": "Max", "minimum": "Min"}
+FOR_ANY_TYPE = {"reshape", "permute", "slice", "select", "expand", "_to_copy", "embedding"}  # others: fp32
+UNARY = {kind: kind.title() for kind in ("relu", "selu", "sigmoid", "tanh", "exp", "log", "sqrt", "abs")}
+UNARY |= {kind: kind.title() for kind in ("neg", "erf", "reciprocal")} | {"hardswish": "HardSwish"}
+BINARY = {kind: kind.title() for kind in ("add", "sub", "mul", "div", "pow")}
+BINARY |= {"rsub": "Sub", "matmul": "MatMul", "maximum": "Max", "minimum": "Min"}
 REDUCTIONS = {"mean": "ReduceMean", "sum": "ReduceSum", "amax": "ReduceMax", "amin": "ReduceMin"}
 REDUCTIONS |= {"linalg_vector_norm": "ReduceL2"}
 RESIZES = {"nearest1d": "nearest", "nearest2d": "nearest", "nearest3d": "nearest", "linear1d": "linear"}
@@ -67,6 +48,10 @@ def translates(*kinds: str) -> Callable[[Translation], Translation]:
         return translation
 
     return register
+
+
+def onnx_type(dtype: torch.dtype) -> int:
+    return np_dtype_to_tensor_dtype(torch.empty(0, dtype=dtype).numpy().dtype)
 
 
 def real(onnx: Draft, value: Any) -> str:
@@ -103,6 +88,8 @@ TRANSLATIONS |= {
     "softmax": lambda onnx, step: onnx.add("Softmax", step.x, axis=step.args["dim"]),
     "log_softmax": lambda onnx, step: onnx.add("LogSoftmax", step.x, axis=step.args["dim"]),
     "reshape": lambda onnx, step: onnx.add("Reshape", step.x, onnx.ints(step.args["shape"])),
+    "_to_copy": lambda onnx, step: onnx.add("Cast", step.x, to=onnx_type(step.args["dtype"])),
+    "embedding": lambda onnx, step: onnx.add("Gather", step.x, step.args["indices"]),
     "permute": lambda onnx, step: onnx.add("Transpose", step.x, perm=step.args["dims"]),
     "cat": lambda onnx, step: onnx.add("Concat", *step.args["tensors"], axis=step.args["dim"]),
     "select": lambda onnx, step: onnx.add(
@@ -131,6 +118,17 @@ def clip(onnx: Draft, step: Step) -> str | None:
     if any(isinstance(limit, str) for limit in limits):
         return None
     return onnx.add("Clip", step.x, *("" if limit is None else real(onnx, limit) for limit in limits))
+
+
+@translates("elu")
+def elu(onnx: Draft, step: Step) -> str | None:
+    plain = step.args["scale"] == step.args["input_scale"] == 1
+    return onnx.add("Elu", step.x, alpha=float(step.args["alpha"])) if plain else None
+
+
+@translates("softplus")
+def softplus(onnx: Draft, step: Step) -> str | None:
+    return onnx.add("Softplus", step.x) if step.args["beta"] == 1 and step.args["threshold"] >= 20 else None
 
 
 @translates("gelu")
@@ -234,9 +232,16 @@ def pool(onnx: Draft, step: Step) -> str | None:
 
 
 @translates(*(f"adaptive_avg_pool{axes}d" for axes in (1, 2, 3)))
-def global_pool(onnx: Draft, step: Step) -> str | None:
-    whole = len(step.before) == int(step.kind[-2]) + 2 and math.prod(step.after[2:]) == 1
-    return onnx.add("GlobalAveragePool", step.x) if whole else None
+def adaptive_pool(onnx: Draft, step: Step) -> str | None:
+    if len(step.before) == int(step.kind[-2]) + 2 and math.prod(step.after[2:]) == 1:
+        return onnx.add("GlobalAveragePool", step.x)
+    if step.kind != "adaptive_avg_pool2d":
+        return None
+    # ONNX has no pooling with uneven windows, but it is a matrix on each side.
+    rows, columns = (
+        torch.adaptive_avg_pool1d(torch.eye(step.before[axis]), step.after[axis]).numpy() for axis in (-2, -1)
+    )
+    return onnx.add("MatMul", real(onnx, rows.T), onnx.add("MatMul", step.x, real(onnx, columns)))
 
 
 @translates(*REDUCTIONS)
@@ -249,6 +254,18 @@ def reduction(onnx: Draft, step: Step) -> str | None:
         pooled = onnx.add("GlobalAveragePool", step.x)  # keeps onnxruntime's fast layouts
         return pooled if keep else onnx.add("Flatten", pooled)
     return reduce(onnx, REDUCTIONS[step.kind], step.x, axes, keep)
+
+
+@translates("var", "std")
+def spread(onnx: Draft, step: Step) -> str | None:
+    axes, correction = step.args.get("dim"), step.args.get("correction", step.args.get("unbiased"))
+    if not axes or 0 in np.mod(axes, len(step.before)):
+        return None
+    centred = onnx.add("Sub", step.x, reduce(onnx, "ReduceMean", step.x, axes))
+    squares = reduce(onnx, "ReduceSumSquare", centred, axes, step.args["keepdim"])
+    count = math.prod(step.before[axis] for axis in axes) - (1 if correction is None else correction)
+    variance = onnx.add("Div", squares, real(onnx, count))
+    return variance if step.kind == "var" else onnx.add("Sqrt", variance)
 
 
 @translates(*(f"upsample_{mode}" for mode in RESIZES))

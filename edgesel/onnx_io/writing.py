@@ -13,7 +13,7 @@ from edgesel.graph.nodes import GETITEM, Ref, leaves, mapped
 from edgesel.onnx_io.borrowing import EXPORTER_OPSET, NeedsNewerOpset, borrow
 from edgesel.onnx_io.draft import PORTABLE_OPSET, Draft
 from edgesel.onnx_io.files import labelled
-from edgesel.onnx_io.translations import TRANSLATIONS, Step
+from edgesel.onnx_io.translations import FOR_ANY_TYPE, TRANSLATIONS, Step, onnx_type
 
 LARGEST_MODEL = 2**31 - 2**24  # protobuf's limit, less room for the graph
 BATCH = "batch"
@@ -48,7 +48,8 @@ def _write(network: Network, opset: int) -> onnx.ModelProto:
             names[node.name] = names[node.source][node.args["index"]]
             continue
         operands, result, made = [examples[name] for name in node.reads], examples[node.name], None
-        if node.kind in TRANSLATIONS and all(x.dtype == torch.float32 for x in [*operands, *leaves(result)]):
+        real = all(x.dtype == torch.float32 for x in [*operands, *leaves(result)])
+        if node.kind in TRANSLATIONS and (real or node.kind in FOR_ANY_TYPE):
             args = mapped(lambda leaf: names[leaf.name] if isinstance(leaf, Ref) else leaf, node.args)
             step = Step(
                 node.kind, args, names[node.source], tuple(operands[0].shape), tuple(result.shape), batch_size
@@ -57,34 +58,48 @@ def _write(network: Network, opset: int) -> onnx.ModelProto:
         if made:
             names[node.name] = made
         else:
-            parts = borrow(
-                draft,
-                node,
-                operands,
-                [names[name] for name in node.reads],
-                draft.add("ConstantOfShape", batch_size()),
-            )
+            batch = draft.add("ConstantOfShape", batch_size())
+            parts = borrow(draft, node, operands, [names[name] for name in node.reads], batch)
             names[node.name] = parts[0] if isinstance(result, torch.Tensor) else parts
 
+    inputs = [_described(given.name, given.dtype, [BATCH, *given.shape]) for given in graph.inputs]
+    labels = _output_names(graph.outputs, {*draft.constants, *(given.name for given in graph.inputs)})
     outputs = []
-    for name, label in zip(graph.results, _output_names(graph.outputs), strict=True):
+    for name, label, shape in zip(graph.results, labels, _output_shapes(network), strict=True):
         draft.nodes.append(helper.make_node("Identity", [names[name]], [label], draft.name()))
-        outputs.append(_described(label, examples[name]))
-    return draft.model([_described(given.name, examples[given.name]) for given in graph.inputs], outputs)
+        outputs.append(_described(label, examples[name].dtype, shape))
+    return draft.model(inputs, outputs)
 
 
-def _output_names(outputs: Any) -> list[str]:
+def _output_names(outputs: Any, taken: set[str]) -> list[str]:
+    """The keys of a dict or the fields of a named tuple, made distinct from every other tensor's name."""
+    outputs = outputs._asdict() if hasattr(outputs, "_fields") else outputs
     count = sum(isinstance(leaf, Ref) for leaf in leaves(outputs))
+    names = ["output"] if count == 1 else [f"output_{index}" for index in range(count)]
     if isinstance(outputs, dict) and all(isinstance(value, Ref) for value in outputs.values()):
-        return [str(key) for key in outputs]
-    return ["output"] if count == 1 else [f"output_{index}" for index in range(count)]
+        names = [str(key) for key in outputs]
+    for index in range(count):
+        while not names[index] or names[index] in taken or names[index] in names[:index]:
+            names[index] += "_out"
+    return names
 
 
-def _described(name: str, example: torch.Tensor) -> onnx.ValueInfoProto:
-    shape: list[Any] = list(example.shape)
-    if shape[:1] == [EXAMPLE_BATCH]:
-        shape[0] = BATCH
-    else:  # the batch is on another axis, or on none
-        shape = [None] * len(shape)
-    dtype = helper.np_dtype_to_tensor_dtype(torch.empty(0, dtype=example.dtype).numpy().dtype)
-    return helper.make_tensor_value_info(name, dtype, shape)
+@torch.no_grad()
+def _output_shapes(network: Network) -> list[list[Any]]:
+    shapes = [network.examples[name].shape for name in network.graph.results]
+    if all(shape[:1] == (EXAMPLE_BATCH,) and EXAMPLE_BATCH not in shape[1:] for shape in shapes):
+        return [[BATCH, *shape[1:]] for shape in shapes]
+    # Only another batch size shows which axes follow it.
+    others = Network(network.graph, network.weights, network.card).run(network.noise(1))
+    labels = {(EXAMPLE_BATCH, 1): BATCH}
+    return [
+        [
+            size if size == alone else labels.get((size, alone))
+            for size, alone in zip(shape, y.shape, strict=True)
+        ]
+        for shape, y in zip(shapes, others, strict=True)
+    ]
+
+
+def _described(name: str, dtype: torch.dtype, shape: list[Any]) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, onnx_type(dtype), shape)

@@ -11,6 +11,7 @@ from typing import Any, cast, get_args
 import torch
 
 from edgesel.api.preparation import Metric, Model, ModelOptions, describe, prepare_job
+from edgesel.api.reporting import close_with_report
 from edgesel.core import progress
 from edgesel.core.errors import InputError, TargetError
 from edgesel.core.quantities import parse_duration
@@ -93,6 +94,7 @@ def search(
                 raise
             run.manifest.seconds += time.monotonic() - began
             run.save()
+            close_with_report(run)
             return run.result()
 
 

@@ -7,7 +7,7 @@ import click
 from rich.table import Table
 
 from edgesel.cli.terminal import console
-from edgesel.runs.folder import Result
+from edgesel.runs.folder import REPORT, Result
 from edgesel.runs.records import ORIGINAL, Entry
 
 
@@ -83,4 +83,6 @@ def _summary(result: Result) -> Iterator[str]:
     if chosen.latency_ms is None:
         yield "Latencies marked ~ are predictions. Measure on the board with `edgesel bundle model.onnx`."
     yield from (f"Timing was not clean: {problem}" for problem in chosen.problems)
+    if (result.run / REPORT).exists():
+        yield f"Report: {result.run / REPORT}"
     yield f"Next: {shlex.join(['edgesel', 'export', str(result.run), '--onnx'])}"

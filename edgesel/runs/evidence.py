@@ -1,0 +1,90 @@
+"""What the report shows that takes the model or the data to find out, kept so that it needs neither."""
+
+import json
+
+import numpy as np
+import safetensors.numpy
+from pydantic import BaseModel
+
+from edgesel.core.errors import InputError, gist
+from edgesel.core.files import write_atomically
+from edgesel.runs.folder import Run
+
+VERSION, FILE = 1, "evidence.json"
+
+
+class Layer(BaseModel):
+    name: str
+    width: int  # in the original
+    branches: list[str] = []  # dropping any of these removes it
+
+
+class Relevance(BaseModel):
+    """The KLDS scores of one group of the original."""
+
+    group: str
+    layer: str
+    channels: list[int]  # of that layer, one for each score
+    scores: list[float]
+
+
+class Picture(BaseModel):
+    name: str
+    jpeg: str | None  # base64; None where the example is not an image
+
+
+class Evidence(BaseModel):
+    version: int = VERSION
+    layers: list[Layer] = []
+    labels: list[int] | None = None  # of the val images that were scored
+    relevance: list[Relevance] = []
+    predicted_layer_ms: dict[str, list[float]] = {}  # by candidate, in the order of `layers`
+    pictures: dict[int, Picture] = {}  # by place among the val images that were scored
+
+    def save(self, run: Run) -> None:
+        write_atomically(run.path / FILE, self.model_dump_json())
+
+
+def read_evidence(run: Run) -> Evidence:
+    path = run.path / FILE
+    if not path.exists():
+        return Evidence()
+    try:
+        document = json.loads(path.read_bytes())
+        if document["version"] > VERSION:
+            raise InputError(f"{path} was written by a newer edgesel. Upgrade edgesel to open it.")
+        return Evidence.model_validate(document)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{path} is damaged ({gist(error)}). Restore it, or delete it for a shorter report."
+        ) from error
+
+
+def val_rows(run: Run, identity: str) -> np.ndarray | None:
+    """What each val image contributed to a candidate's score, laid out as core/metrics.py says.
+
+    None without data, and for a user's own metric, which sees only the whole split.
+    """
+    path = run.file(identity, "val.safetensors")
+    if not path.exists():
+        return None
+    try:
+        rows = safetensors.numpy.load(run.read(identity, "val.safetensors"))["rows"]
+    except safetensors.SafetensorError as error:
+        raise InputError(f"{path} is damaged ({gist(error)}). Restore it from a copy.") from error
+    return None if rows.shape == (1,) else rows
+
+
+def image_scores(rows: np.ndarray) -> np.ndarray:
+    """In percent: right or wrong, the mean IoU of the image's own classes, or the agreement."""
+    if rows.ndim == 3:
+        overlap, union = rows[:, 0], rows[:, 1]
+        return 100 * (overlap / np.maximum(union, 1)).sum(1) / np.maximum((union > 0).sum(1), 1)
+    return 100 * (rows[:, 0] if rows.ndim == 2 else rows)
+
+
+def changed_images(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """The places of the images whose prediction changed, from the most harmed to the most helped."""
+    gain = image_scores(after) - image_scores(before)
+    changed = np.flatnonzero(before[:, 2] != after[:, 2] if before.ndim == 2 else np.abs(gain) >= 0.05)
+    return changed[np.argsort(gain[changed], kind="stable")]

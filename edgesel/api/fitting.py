@@ -92,7 +92,7 @@ def train(
         torch.manual_seed(seed)
         spec, source, splits = _prepare(model, data, seed, weights=weights, size=size, mean=mean, std=std)
     module, class_names = source.module, splits.class_names or []
-    preprocessing = None if source.example_inputs else source.preprocessing
+    preprocessing = _preprocessing(source, splits)
     card = ModelCard(preprocessing=preprocessing, class_names=class_names)
     example = supervised.inputs_of(
         splits.train, np.zeros(EXAMPLE_BATCH, int), preprocessing, torch.device("cpu")
@@ -205,6 +205,15 @@ def _prepare(model: Any, data: Any, seed: int, **options: Any) -> tuple[str | No
     if not any(parameter.requires_grad for parameter in source.module.parameters()):
         source.module.requires_grad_()
     return spec, source, splits
+
+
+def _preprocessing(source: Source, splits: Data) -> Preprocessing | None:
+    """Ready tensors decide the size themselves, and only one image has any preprocessing."""
+    if splits.resizable:
+        return None if source.example_inputs else source.preprocessing
+    first, *others = splits.train.inputs(np.zeros(1, int), None)
+    is_image = not others and first.ndim == 4 and first.shape[1] == source.preprocessing.channels
+    return source.preprocessing.at((first.shape[2], first.shape[3])) if is_image else None
 
 
 def _built_in_format(name: str, splits: Data) -> dict[str, Any]:

@@ -95,6 +95,15 @@ def test_a_module_is_left_alone_and_stored_as_a_network_that_trains_further(clot
     assert train(first.model, clothes, epochs=1).val_accuracy >= first.val_accuracy > 85
 
 
+def test_ready_tensors_set_the_input_size():
+    torch.manual_seed(0)
+    labels = torch.arange(80) % 2
+    images = torch.randn(80, 3, 6, 10) + labels.view(-1, 1, 1, 1)
+    module = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Flatten(), nn.Linear(128, 5))
+    result = train(module, torch.utils.data.TensorDataset(images, labels), epochs=30)
+    assert result.preprocessing.size == (6, 10) and result.val_accuracy > 85
+
+
 @pytest.mark.parametrize("model", ["net.py:Net", "kernel-vae"])
 def test_a_resumed_training_ends_where_an_unbroken_one_does(clothes, model):
     unbroken = train(model, clothes, epochs=3, output="unbroken.safetensors")

@@ -56,6 +56,7 @@ class Inspection(BaseModel):
     device: Device
     latency_ms: float  # measured, in fp32
     predicted_latency_ms: float
+    prediction_error: float  # on the probe that fits worst, as a share of its time
     prunable_parameter_share: float
     prunable_time_share: float  # of the predicted time in `layers`
     groups: list[GroupFacts]
@@ -116,6 +117,9 @@ def inspect(
         device=profile.device,
         latency_ms=min(sample.ms for sample in profile.samples if sample.shape == space.whole),
         predicted_latency_ms=whole,
+        prediction_error=max(
+            abs(latency.predict(sample.shape) / sample.ms - 1) for sample in profile.samples
+        ),
         prunable_parameter_share=sum(share * sizes[name] for name, share in shares.items())
         / (network.size or 1),
         prunable_time_share=sum(x.prunable_share * x.predicted_ms for x in layers.values())

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from edgesel.api.inspection import Inspection
 
 SLOWEST = 10
+TOLERATED_ERROR = 0.2
 
 
 @click.command("inspect")
@@ -84,6 +85,11 @@ def _parts(found: "Inspection") -> Iterator["RenderableType"]:
     inputs = ", ".join("x".join(map(str, shape)) for shape in found.inputs)
     yield f"{found.model}: {found.parameters:,} parameters, input {inputs}."
     yield f"It takes {found.latency_ms:.3g} ms in fp32 on {found.device}."
+    if found.prediction_error > TOLERATED_ERROR:
+        yield (
+            f"The predicted times are rough: they miss one timing probe by {found.prediction_error:.0%}. "
+            "If the target was busy, rerun when it is idle."
+        )
     yield (
         f"{len(free)} of its {len(found.groups)} groups can shrink. They reach "
         f"{found.prunable_parameter_share:.1%} of the parameters and "

@@ -71,6 +71,9 @@ def charts(run: Run) -> list[Chart]:
         else costs.pop("Parameters")
     )
     heights = [*map(height, entries)]
+    if scored:
+        top = height(run.entries[ORIGINAL])
+        heights += [top - drop for entry in entries for drop in entry.val_drop_interval or ()]
     if scored and (lowest := lowest_allowed(run)) is not None:
         heights = [max(value, lowest - max(FAR_BELOW, run.max_drop)) for value in (*heights, lowest)]
     y, front, found = Axis.around(title, heights, log=not scored), run.front, []

@@ -153,6 +153,14 @@ def emulated_pi(request, tmp_path) -> Path:
     return launcher(tmp_path / request.param, *environment, *emulator, home / "root/usr/bin/python3")
 
 
+@pytest.fixture
+def haswell(tmp_path) -> Path:
+    """This Python on an emulated x86 with AVX2 and no VNNI, where INT8 sums can saturate."""
+    emulator = installed("haswell") / "qemu-x86_64-static", "-cpu", "Haswell"
+    environment = ("env", "-u", "OPENBLAS_CORETYPE", "OPENBLAS_NUM_THREADS=1")
+    return launcher(tmp_path / "haswell", *environment, *emulator, sys.executable)
+
+
 @pytest.fixture(scope="session")
 def hadolint() -> Path:
     return installed("hadolint") / "bin/hadolint"

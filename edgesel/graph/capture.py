@@ -19,7 +19,7 @@ from edgesel.graph.batch_norm import folded
 from edgesel.graph.builder import Builder
 from edgesel.graph.canonical import REWRITES, Captured
 from edgesel.graph.network import Network, mismatch
-from edgesel.graph.nodes import GETITEM, Batch, Graph, Input, Ref, mapped
+from edgesel.graph.nodes import GETITEM, Batch, Graph, Input, Ref, mapped, operator
 
 TOLERANCE = 2e-3
 PLACEMENT = {"device", "layout", "memory_format", "pin_memory"}  # decided where the network runs
@@ -185,7 +185,7 @@ def _translate_call(builder: Builder, node: fx.Node, values: dict[str, Any]) -> 
         return values[leaf.name] if isinstance(leaf, fx.Node) else leaf
 
     op, args = _op_name(node), {}
-    for position, argument in enumerate(node.target._schema.arguments):  # type: ignore[union-attr]
+    for position, argument in enumerate(operator(op)._schema.arguments):  # type: ignore[attr-defined]
         given = (
             node.args[position]
             if position < len(node.args)

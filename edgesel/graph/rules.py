@@ -182,6 +182,14 @@ def expand(tracer: Tracer, node: Node) -> Layout | None:
     return Layout(layout.axis + added, layout.tokens) if layout else None
 
 
+def only_rearranged(tracer: Tracer, name: str) -> bool:
+    """Whether a tensor is only permuted before it is reshaped again, as when a map is cut into patches."""
+    return all(
+        reader.kind == "reshape" or (reader.kind == "permute" and only_rearranged(tracer, reader.name))
+        for reader in tracer.graph.readers.get(name, [])
+    )
+
+
 @rule("reshape")
 def reshape(tracer: Tracer, node: Node) -> Layout | None:
     """Channels that spread over several axes stay removable along the longest, tied across the others."""
@@ -195,7 +203,7 @@ def reshape(tracer: Tracer, node: Node) -> Layout | None:
             table = first
     batched = [size == -1 for size in node.args["shape"]]
     axis = max(range(table.ndim), key=lambda a: (table.shape[a] > 1, not batched[a], table.shape[a], a))
-    if batched[axis]:
+    if batched[axis] and not only_rearranged(tracer, node.name):
         tracer.refuse("folds channels into the batch")
         return None
     table = layout.tokens[np.moveaxis(table, axis, 0).reshape(table.shape[axis], -1)]

@@ -37,6 +37,8 @@ def prune(
 
 
 def _resized(node: Node, channels: Channels, keep: np.ndarray) -> Node:
+    if node.kind == "slice":
+        return _moved_slice(node, channels, keep)
     layout = channels.layouts.get(node.name)
     if not layout:
         return node
@@ -45,7 +47,7 @@ def _resized(node: Node, channels: Channels, keep: np.ndarray) -> Node:
 
     def with_width(sizes: list) -> list:
         sizes = list(sizes)
-        if from_end >= -len(sizes):
+        if from_end >= -len(sizes) and sizes[from_end] != -1:
             sizes[from_end] = width
         return sizes
 
@@ -57,10 +59,6 @@ def _resized(node: Node, channels: Channels, keep: np.ndarray) -> Node:
         return node.having(num_groups=args["num_groups"] * width // len(stays))
     elif key := next((key for key in ("shape", "size", "normalized_shape") if key in args), None):
         return node.having(**{key: with_width(args[key])})
-    elif node.kind == "slice" and args["dim"] == axis:
-        phase = args["start"] % args["step"]
-        start = int(keep[channels.layouts[node.source].tokens[: args["start"] - phase]].sum()) + phase
-        return node.having(start=start, end=start + (width - 1) * args["step"] + 1)
     elif node.kind == "pad" and (place := -2 * from_end - 2) < len(args["pad"]):
         pad = list(args["pad"])
         pad[place : place + 2] = (
@@ -69,3 +67,13 @@ def _resized(node: Node, channels: Channels, keep: np.ndarray) -> Node:
         )
         return node.having(pad=pad)
     return node
+
+
+def _moved_slice(node: Node, channels: Channels, keep: np.ndarray) -> Node:
+    """Even a slice that loses nothing moves when channels before it go."""
+    layout = channels.layouts.get(node.source)
+    if not layout or layout.axis != node.args["dim"]:
+        return node
+    stays, (start, end, step) = keep[layout.tokens], (node.args[key] for key in ("start", "end", "step"))
+    first = int(stays[: start - start % step].sum()) + start % step
+    return node.having(start=first, end=first + (int(stays[start:end:step].sum()) - 1) * step + 1)

@@ -104,12 +104,14 @@ PRUNABLE = {
     "chunks multiplied": lambda: between(lambda m, y: torch.mul(*y.chunk(2, 1)), after=8),
     "glu": lambda: layer(nn.GLU(1), after=8),
     "channel slices": lambda: between(lambda m, y: y[:, :6] + y[:, -6:], after=6),
+    "one channel as a gate": lambda: between(lambda m, y: y * y[:, 12:13].sigmoid()),
     "every other channel": lambda: between(lambda m, y: y[:, ::2] * y[:, 1::2], after=8),
     "channel padding": lambda: between(
         lambda m, y: F.pad(y, (0, 0, 0, 0, 3, 5)) + m.b(y), after=24, b=conv(16, 24)
     ),
     "channel shuffle": lambda: layer(nn.ChannelShuffle(2)),
     "channel shuffle by hand": lambda: between(shuffled_by_hand),
+    "patches": lambda: between(lambda m, y: y.reshape(-1, 2, 4, 2).transpose(1, 2).reshape(-1, 16, 4, 16)),
     "pixel shuffle": lambda: layer(nn.PixelShuffle(2), after=4),
     "pixel unshuffle": lambda: layer(nn.PixelUnshuffle(2), after=64),
     "few groups": lambda: layer(conv(16, 24, 3, groups=2), after=24),
@@ -153,7 +155,7 @@ PRUNABLE = {
     "view by the batch size": lambda: Model(
         lambda m, x: m.last(m.first(x).permute(0, 2, 3, 1).contiguous().view(x.size(0), -1)),
         first=conv(3, 6),
-        last=nn.Sequential(nn.Linear(384, 9), nn.BatchNorm1d(9), nn.Dropout(), nn.Linear(9, 2)),
+        last=nn.Sequential(nn.Linear(384, 9), nn.BatchNorm1d(9), nn.Dropout(inplace=True), nn.Linear(9, 2)),
     ),
     "layer norm and layer scale": lambda: between(
         lambda m, y: y + (m.scale * m.mlp(y.permute(0, 2, 3, 1))).permute(0, 3, 1, 2),

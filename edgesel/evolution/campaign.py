@@ -9,7 +9,8 @@ import onnx
 
 from edgesel.core import progress
 from edgesel.data.dataset import Split
-from edgesel.evolution.descent import Candidate, Descent
+from edgesel.evolution.descent import Descent
+from edgesel.evolution.evidence import keep_layer_times, keep_outline, keep_pictures
 from edgesel.evolution.examiner import Examiner
 from edgesel.evolution.finals import check_on_target, score_on_test, time_entries
 from edgesel.evolution.job import Job
@@ -17,6 +18,8 @@ from edgesel.evolution.latency import LatencyModel, Profile
 from edgesel.evolution.planner import Planner
 from edgesel.evolution.probes import survey
 from edgesel.evolution.profiles import cache_profile
+from edgesel.evolution.realising import Candidate
+from edgesel.evolution.workshop import Workshop
 from edgesel.evolution.recording import stored_model, stored_plan
 from edgesel.evolution.shipping import Shipping
 from edgesel.graph.plan import Plan, Precision
@@ -72,8 +75,7 @@ class Campaign:
             progress.note(note)
         return split.subset(np.sort(np.random.default_rng(self.goal.seed).permutation(len(split))[:count]))
 
-    def search(self) -> Split:
-        """Returns the val images that were used."""
+    def search(self) -> None:
         job, goal, run = self.job, self.goal, self.run
         progress.status("scoring the original")
         val = Examiner(self.original, job.task, self._affordable("val", job.data.val, VAL))
@@ -83,22 +85,23 @@ class Campaign:
         run.manifest.examples["train"], run.manifest.chosen = len(job.data.train), None
         run.manifest.device = self.latency.profile.device
         run.save()
+        keep_outline(run, job.channels, val.split)
 
         lessons = Lessons(job.original, job.task, job.data.train, goal.seed + len(run.entries))
-        shipping = Shipping(lessons, self.target, self.latency.profile.device.symmetric_int8)
-        planner = Planner(self.latency, goal.minimize, goal.orders, {}, goal.seed)
+        shipping = Shipping(lessons, self.latency.profile.device.symmetric_int8)
+        planner = Planner(self.latency, self.target, goal.minimize, goal.orders, goal.seed)
         timing = max(0.5, TIMING * goal.budget)
         closing = CLOSING_SECONDS + 2 * timing + (2 * len(test) * self.seconds_per_image if test else 0)
-        descent = Descent(run, planner, shipping, val, self.end - closing)
-        anchor = self._baselines(descent)
-        if descent.left > 0:
+        shop = Workshop(run, shipping, val, self.latency, self.target, self.end - closing)
+        anchor = self._baselines(shop, planner)
+        if shop.left > 0:
             progress.status("timing probes")
             if self.target:
                 survey(self.latency, self.target, job.space.spread_of_sizes(), list(planner.precisions), PROBES * goal.budget, MOST_PROBES)
                 cache_profile(job.space, self.latency.profile)
             progress.status("asking the original")
             lessons.prepare(TEACHING * goal.budget)
-            descent.go(anchor)
+            Descent(shop, planner).go(anchor)
 
         progress.status("measuring the front")
         if self.target:
@@ -109,23 +112,24 @@ class Campaign:
         run.save()
         if test:
             self._score_on(test)
-        return val.split
+        keep_layer_times(run, self.latency)
+        keep_pictures(run, val.split)
 
-    def _baselines(self, descent: Descent) -> Candidate:
+    def _baselines(self, shop: Workshop, planner: Planner) -> Candidate:
         """The original at every precision. Returns where the descent starts: after a resume, the best so far."""
-        job, run, val = self.job, self.run, descent.examiner
+        job, run, val = self.job, self.run, shop.examiner
         candidates = {"fp32": Candidate(job.original, Plan(), self.original, val.verdict(self.original))}
         for precision in ("fp32", *self.goal.precisions):
             if precision not in candidates:
-                candidates[precision] = descent.examined(job.original, Plan(precision=precision), tune=True)
+                candidates[precision] = shop.converted(job.original, Plan(precision=precision))
             if not any((entry.network, entry.precision) == (ORIGINAL, precision) for entry in run.entries.values()):
-                descent.keep(candidates[precision], None, ORIGINAL)
+                shop.keep(candidates[precision], None, ORIGINAL)
         sound = [p for p in self.goal.precisions if candidates[p].verdict.drop.measured <= run.max_drop + BROKEN] or self.goal.precisions
-        descent.planner.precisions = {p: candidates[p].verdict.loss for p in sound}
+        planner.precisions = {p: candidates[p].verdict.loss for p in sound}
         best = run.chosen
         if best.network != ORIGINAL:
             network, model = read_network(run.file(best.network, "safetensors")), stored_model(run, best)
-            return Candidate(network.to(job.original.device), stored_plan(run, best), model, val.verdict(model))
+            return Candidate(network.to(job.original.device), stored_plan(run, best), model, val.verdict(model), trained=1.0)
         return candidates[best.precision if best.precision in sound else sound[0]]
 
     def _score_on(self, test: Split) -> None:

@@ -1,173 +1,180 @@
-"""The search itself: cut, recover, measure, and go on from the best model that keeps to the limit.
+"""The search's strategy: cut, recover, measure, and go on from the best model that keeps to the limit.
 
-Each child starts from its recovered parent, so no second of training is spent twice. Steps lengthen
-while they come easily and shorten after a failure, which finds the limit whether it is at 1.2x or 100x.
+Each child starts from its recovered parent, so training adds up. A short trial says how long a cut will
+take to recover, and the step is sized so that it can. That finds the limit whether it is at 1.2x or 100x.
 """
 
 import math
 import time
 from dataclasses import dataclass, replace
-from itertools import count, cycle
 
 import numpy as np
-import onnx
 
 from edgesel.core import progress
-from edgesel.evolution.examiner import Examiner, Verdict
+from edgesel.evolution.evidence import keep_relevance
 from edgesel.evolution.genome import Choice
-from edgesel.evolution.planner import Planner
-from edgesel.evolution.recording import record
-from edgesel.evolution.shipping import Shipping
+from edgesel.evolution.planner import Kind, Planner
+from edgesel.evolution.realising import Candidate
 from edgesel.evolution.study import Study
+from edgesel.evolution.workshop import Workshop
 from edgesel.graph.network import Network
-from edgesel.graph.plan import Plan
-from edgesel.recovery.distillation import RECIPES, distil_for_seconds
-from edgesel.runs.choosing import within
-from edgesel.runs.folder import Run
-from edgesel.runs.records import ORIGINAL
+from edgesel.recovery.distillation import RECIPES
 
 FIRST_STEP, LEAST_STEP, LONGEST_STEP = map(math.log, (1.35, 1.06, 3.0))
 STUDY_VALUES = 30_000_000  # of input; about 200 images at 224 px
-GROWTH = 2.0  # each bout of training, over all the candidate has had so far
+SCOUTS = ((20.0, 4), (4.5, 3))  # how many times less they cost, and their recipes
+SCOUT_SECONDS = 5.0
+SCOUT_REACH, HOPELESS = 8.0, 30.0  # points past the limit: worth recovering, and not worth the next scout
+PLENTY = 10_000  # training images, from which bolder steps do not forget what the model knew
+DECAY = 0.4  # the part of the drop that training can remove falls as this power of time
+RIVALS_SHARE, FIRST_TRY_SHARE = 0.14, 0.4  # of the time
+SIZE_HANDICAP = 1.2  # lost detail comes back less with training than lost channels do
 
 
 @dataclass(frozen=True)
-class Candidate:
-    network: Network
-    plan: Plan
-    model: onnx.ModelProto
-    verdict: Verdict
-    trained: float = 0.0  # seconds since its cut
-
-    @property
-    def drop(self) -> float:
-        return max(self.verdict.drop.measured, self.verdict.drop.cautious)
+class Trial:
+    choice: Choice
+    start: Network  # repaired, and not yet trained
+    result: Candidate
 
 
 class Descent:
-    def __init__(self, run: Run, planner: Planner, shipping: Shipping, examiner: Examiner, deadline: float) -> None:
-        self.run, self.planner, self.shipping, self.examiner = run, planner, shipping, examiner
-        self.space, self.lessons, self.deadline = planner.space, shipping.lessons, deadline
-        self.limit = run.max_drop
-        self.trial_seconds = 0.15 * math.sqrt(max(self.left, 1))
-        self.recipe, self.bolder = 1, True
-        self.overhead = 0.0  # seconds to convert and score one candidate
-        self.extras = cycle(("recipe", "depth"))
-        self.names = (name for number in count(1) if not any(e.network == (name := f"p{number}") for e in run.entries.values()))
+    def __init__(self, shop: Workshop, planner: Planner) -> None:
+        self.shop, self.planner, self.space = shop, planner, planner.space
+        self.lessons, self.limit = shop.shipping.lessons, shop.run.max_drop
+        self.trial_seconds = 0.15 * math.sqrt(max(shop.left, 1))
+        self.rivals_seconds = RIVALS_SHARE * shop.left
+        self.recipe, self.bolder = 2 if len(self.lessons.pool) >= PLENTY else 1, True
+        self.study_seconds = 0.0
+        self.rounds = 0
 
-    @property
-    def left(self) -> float:
-        return self.deadline - time.monotonic()
+    def affords(self, trials: float, more: float = 0) -> bool:
+        return self.shop.left > trials * (self.trial_seconds + self.shop.overhead) + more
 
     def go(self, anchor: Candidate) -> None:
-        step, study, opening = FIRST_STEP, None, 0.0
-        while self.left > opening + self.trial_seconds + 3 * self.overhead:
-            began = time.monotonic()
-            progress.status("studying the channels")
-            images = int(np.clip(STUDY_VALUES // math.prod(anchor.network.graph.inputs[0].shape), 64, 768))
-            study = study or Study(self.space, anchor.network, anchor.plan, self.lessons, images)
+        study: Study | None = self.study(anchor)
+        if study and not anchor.trained and (scout := self.scouted(anchor, study)):
+            anchor, study = scout, None
+        step, refused = FIRST_STEP, 0
+        while self.affords(1.3, 0 if study else self.study_seconds):
+            study = study or self.study(anchor)
             proposal = self.planner.propose(study, self.space.shape(anchor.plan), math.exp(step))
             if not proposal:
                 return
-            opening = time.monotonic() - began
-            child, order = self.trials(anchor, study, *proposal)
-            at_once, child = child.drop <= self.limit, self.recovered(child, last=step <= LEAST_STEP)
-            if self.keep(child := self.settled(child), order):
-                ease = 0.7 if not at_once else 2.0 if child.drop < self.limit / 2 else 1.2
-                anchor, study, step = child, None, step * (1.0 if ease < 1 and child.trained < self.left / 20 else ease)
+            trial = self.trials(anchor, study, *proposal)
+            child, step = trial.result, min(step, self.gain(anchor, trial.choice))
+            share = FIRST_TRY_SHARE if self.affords(20) else 1
+            reach = self.reach(child, share * self.shop.left)
+            if child.drop > reach and step > LEAST_STEP and refused < 2 and self.affords(5):
+                step *= np.clip((reach - anchor.drop) / (child.drop - anchor.drop), 0.35, 0.75)
+                step, refused = max(step, LEAST_STEP), refused + 1
+                continue
+            child, refused = self.shop.settled(self.recovered(child, 1 if step <= 1.5 * LEAST_STEP else 1.7 * share)), 0
+            if self.shop.keep(child, trial.choice.order):
+                # The less of the remaining time this step took, the longer the next can be.
+                ease = np.clip(0.35 * math.log(1 + max(self.shop.left, 0) / child.trained), 0.5, 1.6)
+                anchor, study, step = child, None, step * ease
             else:
                 step /= 2
             step = min(max(step, LEAST_STEP), LONGEST_STEP)
 
-    def examined(self, network: Network, plan: Plan, trained: float = 0.0, tune: bool = False) -> Candidate:
+    def study(self, parent: Candidate) -> Study:
+        progress.status("studying the channels")
         began = time.monotonic()
-        model = self.shipping.convert(network, plan.precision, tune=tune)
-        candidate = Candidate(network, plan, model, self.examiner.verdict(model), trained)
-        self.overhead = time.monotonic() - began
-        progress.debug(f"{self.left:.0f} {plan.size} {plan.precision} dropped {len(plan.dropped)} x{self.planner.cost(self.space.whole) / self.planner.cost(self.space.shape(plan)) if len(self.planner.latency.profile.samples)>3 else 0:.2f} r{self.recipe} t{trained:.0f} fl{self.shipping.float_layers} loss {candidate.verdict.loss:.3f} drop {candidate.verdict.drop.measured:.2f} {candidate.verdict.drop.cautious:.2f} oh {self.overhead:.1f} made {self.lessons.made}")
-        return candidate
+        images = int(np.clip(STUDY_VALUES // math.prod(parent.network.graph.inputs[0].shape), 64, 768))
+        study = Study(self.space, parent.network, parent.plan, self.lessons, images)
+        self.study_seconds = 1.5 * (time.monotonic() - began)  # ranking and planning follow
+        keep_relevance(self.shop.run, study)
+        return study
 
-    def realise(self, start: Network, plan: Plan, recipe: int, seconds: float, before: float = 0.0) -> Candidate:
-        """Train, convert and score. Training can hurt, so the untrained network stays if it is closer."""
-        trained = distil_for_seconds(start, self.lessons, RECIPES[recipe], seconds)
-        if not all(weight.isfinite().all() for weight in trained.parameters()):
-            trained = start
-        return self.examined(trained, plan, before + seconds)
+    def gain(self, parent: Candidate, choice: Choice) -> float:
+        return max(1e-3, math.log(self.planner.cost(self.space.shape(parent.plan)) / self.planner.cost(choice.shape)))
 
-    def trials(self, parent: Candidate, study: Study, best: Choice, others: dict) -> tuple[Candidate, str]:
+    def floor(self, child: Candidate) -> float:
+        """The drop that no training removes: the allowance for a finite val split."""
+        return min(child.verdict.drop.error, 0.6 * self.limit)
+
+    def reach(self, child: Candidate, seconds: float) -> float:
+        """The largest drop now that this much more training would bring within the limit."""
+        return self.floor(child) + (self.limit - self.floor(child)) * (1 + max(seconds, 0) / child.trained) ** DECAY
+
+    def attempt(self, study: Study, choice: Choice, seconds: float) -> Trial:
+        start = study.repaired(plan := self.planner.plan(study, choice))
+        return Trial(choice, start, self.shop.make(start, plan, RECIPES[self.recipe], seconds))
+
+    def scouted(self, original: Candidate, study: Study) -> Candidate | None:
+        """Deep cuts first. A small network trains so much faster that it can pass where a light cut has not yet."""
+        usual, shape = self.recipe, self.space.shape(original.plan)
+        for step, self.recipe in SCOUTS:  # noqa: B020
+            progress.status("trying a deep cut")
+            if not self.affords(6) or not (choice := self.planner.leap(study, shape, step)):
+                break
+            scout = self.attempt(study, choice, min(SCOUT_SECONDS, self.shop.left / 8)).result
+            if scout.drop < self.limit + SCOUT_REACH:
+                scout = self.shop.settled(self.recovered(scout, 0.3))
+            if self.shop.keep(scout, choice.order):
+                return scout
+            if scout.drop > self.limit + HOPELESS:
+                break
+        self.recipe = usual
+        return None
+
+    def trials(self, parent: Candidate, study: Study, best: Choice, others: dict[Kind, Choice]) -> Trial:
         """A short recovery for the predicted best, and for rivals that test what the predictors cannot know."""
         progress.status("trying cuts")
-        if parent.plan.kept == {}:
+        if not self.planner.weighed and self.affords(10):
             best = self.planner.weigh_orders(study, best)
-        base = self.planner.cost(self.space.shape(parent.plan))
-        start = study.repaired(plan := self.planner.plan(study, best))
-        leader = self.realise(start, plan, self.recipe, self.trial_seconds)
-        for kind in ("size", next(self.extras), *(["recipe"] if leader.drop > 3 * self.limit + 1 else [])):
-            if self.left < 8 * (self.trial_seconds + self.overhead):
+        leader = self.attempt(study, best, self.trial_seconds)
+        self.rounds += 1
+        for kind in ("size", "recipe" if self.rounds % 2 else "depth"):
+            if self.rivals_seconds <= 0 or not self.affords(8):
                 break
-            if kind in others:
-                choice = replace(others[kind], order=best.order)
-                other_start = study.repaired(plan := self.planner.plan(study, choice))
-                rival = self.realise(other_start, plan, self.recipe, self.trial_seconds)
-                # Steps are coarse, so one of the two may have gone further. Charge each for its own distance.
-                gains = [math.log(base / self.planner.cost(each.shape)) for each in (best, choice)]
-                price = max(0, leader.verdict.loss - parent.verdict.loss) / gains[0]
-                if rival.verdict.loss - price * (gains[1] - gains[0]) < leader.verdict.loss:
-                    self.planner.prefer(kind, choice, best)
-                    best, start, leader = choice, other_start, rival
-            elif kind != "size":
-                self.bolder = self.recipe == 0 or (self.bolder and self.recipe < len(RECIPES) - 1)
-                recipe = self.recipe + (1 if self.bolder else -1)
-                rival = self.realise(start, leader.plan, recipe, self.trial_seconds)
-                if rival.verdict.loss < leader.verdict.loss:
-                    self.recipe, leader = recipe, rival
-                else:
-                    self.bolder = not self.bolder
-        return leader, best.order
+            began = time.monotonic()
+            if kind == "recipe":
+                leader = self.other_recipe(leader)
+            elif kind in others:
+                rival = self.attempt(study, replace(others[kind], order=best.order), self.trial_seconds)
+                if self.beats(rival, leader, parent):
+                    self.planner.prefer(kind, rival.choice, leader.choice)
+                    leader = rival
+            self.rivals_seconds -= time.monotonic() - began
+        return leader
 
-    def recovered(self, child: Candidate, last: bool) -> Candidate:
-        """Longer and longer bouts, for as long as the gain so far promises that the limit can be met."""
-        first, patience = child, self.left * (1.0 if last else 0.5)
-        while child.drop > self.limit and (room := self.left - 3 * self.overhead) > self.trial_seconds:
-            if child.trained > first.trained:
-                rate = max(first.drop - child.drop, 0) / math.log(child.trained / first.trained)
-                hope = (0.6 * rate + 0.1 * self.limit) * math.log(max(patience / child.trained, 1))
-                if child.drop - hope > self.limit and room > 6 * (self.trial_seconds + self.overhead):
-                    break
-            seconds = GROWTH * child.trained
-            seconds = room if room < 1.6 * seconds else seconds
+    def beats(self, rival: Trial, leader: Trial, parent: Candidate) -> bool:
+        """By loss added for the speed gained, since steps are coarse and one of them may have gone further."""
+        added = np.array([trial.result.verdict.loss - parent.verdict.loss for trial in (rival, leader)])
+        if added.min() <= 0:
+            return added[0] < added[1]
+        areas = [self.space.area(trial.choice.shape.size) for trial in (rival, leader)]
+        prices = added / [self.gain(parent, trial.choice) for trial in (rival, leader)]
+        return prices[0] * SIZE_HANDICAP ** np.sign(areas[1] - areas[0]) < prices[1]
+
+    def other_recipe(self, leader: Trial) -> Trial:
+        self.bolder = self.recipe == 0 or (self.bolder and self.recipe < len(RECIPES) - 1)
+        recipe = self.recipe + (1 if self.bolder else -1)
+        result = self.shop.make(leader.start, leader.result.plan, RECIPES[recipe], self.trial_seconds)
+        # A short trial flatters the gentler recipe.
+        if result.verdict.loss < leader.result.verdict.loss * (1 if self.bolder else 0.9):
+            self.recipe = recipe
+            return replace(leader, result=result)
+        self.bolder = not self.bolder
+        return leader
+
+    def recovered(self, child: Candidate, share: float) -> Candidate:
+        """Bouts of training, each as long as the limit seems to need, within a share of the time left."""
+        until = self.shop.left * max(0, 1 - share) + 2 * self.shop.overhead
+        for bout in range(100):
+            room = self.shop.left - until
+            if child.drop <= self.limit or room < self.trial_seconds:
+                break
+            if bout and child.drop > self.reach(child, 3 * room) and share < 1:
+                break
+            excess = (child.drop - self.floor(child)) / max(self.limit - self.floor(child), 0.01)
+            seconds = float(np.clip(child.trained * excess ** (1 / DECAY), 1.5 * child.trained, 12 * child.trained))
+            seconds = room if room < 1.5 * seconds else seconds
             progress.status(f"recovering from a drop of {child.drop:.1f}")
-            longer = self.realise(child.network, child.plan, self.recipe, seconds, child.trained)
-            if longer.verdict.loss < child.verdict.loss or longer.drop <= self.limit:
-                child = longer
-            else:
-                child, self.recipe = replace(child, trained=longer.trained), max(0, self.recipe - 1)
+            longer = self.shop.make(child.network, child.plan, RECIPES[self.recipe], seconds)
+            if longer.verdict.loss > child.verdict.loss and longer.drop > child.drop:  # training can hurt
+                longer, self.recipe = child, max(0, self.recipe - 1)
+            child = replace(longer, trained=child.trained + seconds)
         return child
-
-    def settled(self, child: Candidate) -> Candidate:
-        """Which layers are best left in float changes as the network shrinks."""
-        if child.plan.precision != "int8" or child.drop > self.limit or self.left < 10 * self.overhead:
-            return child
-        before = self.shipping.float_layers
-        model = self.shipping.convert(child.network, "int8", tune=True)
-        if self.shipping.float_layers == before:
-            return child
-        tuned = replace(child, model=model, verdict=self.examiner.verdict(model))
-        return tuned if tuned.drop <= self.limit else child
-
-    def keep(self, child: Candidate, order: str | None, name: str | None = None) -> bool:
-        """Time it and log it. True if it keeps to the limit."""
-        shape, original = self.space.shape(child.plan), self.run.entries.get(ORIGINAL)
-        if self.shipping.target:
-            (ms,) = self.shipping.time([child.model])
-            self.planner.latency.learn([shape], [ms])
-            timing = {"latency_ms": ms, "speedup": (original.latency_ms if original and original.latency_ms else ms) / ms}
-        else:
-            ms = self.planner.latency.predict(shape)
-            timing = {"predicted_latency_ms": ms}
-        entry = record(self.run, name or next(self.names), child.network, child.plan, child.model, child.verdict, order=order, **timing)
-        passed = within(entry, self.limit)
-        size = "{}x{}, ".format(*entry.input_size) if entry.input_size else ""
-        outcome = "" if passed else " (over the limit)" if child.verdict.drop.measured > self.limit else " (too close to the limit to trust)"
-        progress.note(f"{entry.id}: {size}{entry.parameters:,} parameters, {ms:.3g} ms, {entry.val_accuracy:.2f} on val{outcome}")
-        return passed

@@ -10,7 +10,6 @@ from contextlib import contextmanager
 import numpy as np
 
 from edgesel.data.dataset import Split
-from edgesel.evolution.descent import Candidate, Descent
 from edgesel.evolution.fixed_size import Selector
 from edgesel.evolution.job import Job
 from edgesel.evolution.latency import LatencyModel
@@ -70,14 +69,6 @@ def keep_relevance(run: Run, study: Study) -> None:
                         scores=np.nan_to_num(scores).tolist(),
                     )
                 )
-
-
-class WitnessedDescent(Descent):
-    """The descent studies the original anyway, so the KLDS scores cost no pass of their own."""
-
-    def study(self, parent: Candidate) -> Study:
-        keep_relevance(self.run, study := super().study(parent))
-        return study
 
 
 def keep_layer_times(run: Run, latency: LatencyModel) -> None:

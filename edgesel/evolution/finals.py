@@ -8,7 +8,8 @@ from edgesel.core import progress
 from edgesel.core.errors import TargetError
 from edgesel.evolution.examiner import Examiner
 from edgesel.evolution.recording import figures, stored_model
-from edgesel.onnx_io.files import card_in, hollowed, with_batch_of_one
+from edgesel.evolution.shipping import timeable
+from edgesel.onnx_io.files import card_in, with_batch_of_one
 from edgesel.onnx_io.running import Runtime
 from edgesel.runs.folder import Run
 from edgesel.runs.records import ORIGINAL, Entry
@@ -23,10 +24,6 @@ TOGETHER_BYTES = 150_000_000  # a board must hold all the models that are timed 
 def time_entries(run: Run, target: Target, entries: Sequence[Entry], seconds: float) -> None:
     """Each group is interleaved with the original, so that drifting clocks cancel out of the speed-ups."""
 
-    def timeable(entry: Entry) -> bytes:
-        model = with_batch_of_one(stored_model(run, entry))
-        return hollowed(model) if target.device.remote else model
-
     others = [entry for entry in entries if entry.id != ORIGINAL]
     sizes = np.cumsum([run.file(entry.id, "onnx").stat().st_size for entry in others])
     groups = [
@@ -37,7 +34,7 @@ def time_entries(run: Run, target: Target, entries: Sequence[Entry], seconds: fl
         for number in sorted(set(sizes // TOGETHER_BYTES) or {0})
     ]
     for group in groups:
-        timings = target.time([timeable(entry) for entry in group], seconds / len(groups))
+        timings = target.time([timeable(target, stored_model(run, entry)) for entry in group], seconds / len(groups))
         for entry, timing in zip(group, timings, strict=True):
             ratio, error = speedup(dict(timings[0]), dict(timing))
             measured = {

@@ -9,29 +9,33 @@ import numpy as np
 from edgesel.evolution.genome import SIZE, Choice, Damage, Genome
 from edgesel.evolution.latency import LatencyModel, genes
 from edgesel.evolution.nsga import LATENCY, LOSS, PARAMETERS, evolve, greedy_rows
-from edgesel.evolution.space import Shape
+from edgesel.evolution.probes import time_shapes
+from edgesel.evolution.space import Shape, Size
 from edgesel.evolution.study import Study
 from edgesel.graph.plan import Plan, Precision
 from edgesel.ranking.orders import Criterion
 from edgesel.runs.records import Objective
+from edgesel.targets.target import Target
 
 Kind = Literal["size", "depth"]
 WIDTH, DEPTH, RESOLUTION = range(3)
 MARGIN = 1.3  # by which a kind of cut that won a trial is preferred next time
 CLOSE = 1.05  # an order that measures within this of the best stays a gene
-MOST_SIZES = 4
+MOST_SIZES, MOST_REFITS = 4, 3
+LEAP_BY_AREA, LEAP_RATES = 0.85, np.array([1.0, 0.25, 0.0])
 
 
 class Planner:
-    def __init__(self, latency: LatencyModel, minimize: Objective, orders: Sequence[Criterion], precisions: dict[Precision, float], seed: int) -> None:
-        """`precisions` holds the loss that each one adds to the original."""
-        self.latency, self.space, self.precisions = latency, latency.space, precisions
+    def __init__(self, latency: LatencyModel, target: Target | None, minimize: Objective, orders: Sequence[Criterion], seed: int) -> None:
+        self.latency, self.space, self.target = latency, latency.space, target
+        self.precisions: dict[Precision, float] = {}  # the original's loss at each one that is worth searching
         self.objective = LATENCY if minimize == "latency" else PARAMETERS
         self.orders = dict.fromkeys(orders, 1.0)  # measured cost over predicted cost
         self.random = np.random.default_rng(seed)
         # Resolution has no predicted cost of its own: its rate is relative to getting as far by widths alone.
         self.rates = np.array([1.0, 0.7, 0.7])
         self._units = np.ones(3)
+        self.weighed = False
 
     def cost(self, shape: Shape) -> float:
         if self.objective == LATENCY:
@@ -40,27 +44,50 @@ class Planner:
 
     def propose(self, study: Study, parent: Shape, step: float) -> tuple[Choice, dict[Kind, Choice]] | None:
         """The best child that costs `step` times less, and the best that differ from it in size and in depth."""
-        goal, sizes = self.cost(parent) / step, [parent.size]
-        if self.objective == LATENCY:
-            sizes = self.space.sizes(parent.size, 0.85 / step)
-            sizes = [sizes[index] for index in np.unique(np.linspace(0, len(sizes) - 1, MOST_SIZES).round().astype(int))]
-        curves = {order: [curve * ratio for curve in study.curves(order)] for order, ratio in self.orders.items()}
-        # What a precision adds is lost whatever the step, so it counts in proportion to the speed that it buys.
-        precisions = {name: max(0.0, loss - self.precisions[parent.precision]) for name, loss in self.precisions.items()}
-        damage = Damage(curves, study.branches, self.rates, precisions)
+        sizes = self._sizes(parent, 0.85 / step)
+        sizes = [sizes[index] for index in np.unique(np.linspace(0, len(sizes) - 1, MOST_SIZES).round().astype(int))]
+        goal, damage = self.cost(parent) / step, self._damage(study, parent)
         same_size = Genome(self.latency, parent, sizes[:1], damage)
         by_widths = same_size.objectives(np.array(greedy_rows(same_size, self.objective, goal)))
         prices = by_widths[:, LOSS] / np.log(np.maximum(self.cost(parent) / by_widths[:, self.objective], 1.001))
-        self._units[RESOLUTION] = 2 * max(prices[by_widths[:, self.objective] <= max(goal, by_widths[:, self.objective].min())].min(), 1e-9)
+        nearest = by_widths[:, self.objective] <= max(goal, by_widths[:, self.objective].min())
+        self._units[RESOLUTION] = 2 * max(prices[nearest].min(), 1e-9)
 
         genome = Genome(self.latency, parent, sizes, replace(damage, rates=self.rates * self._units))
-        rows = evolve(genome, self.objective, goal, int(self.random.integers(2**31)))
-        best = genome.choice(rows[0])
-        if self.cost(best.shape) > 0.99 * self.cost(parent):
+        rows = self._evolved(genome, step)
+        if rows is None:
             return None
         depths = rows[:, genome.branches].sum(1)
         differing: dict[Kind, np.ndarray] = {"size": rows[:, SIZE] != rows[0, SIZE], "depth": np.abs(depths - depths[0]) >= max(1, depths[0] / 3)}
-        return best, {kind: genome.choice(rows[found][0]) for kind, found in differing.items() if found.any()}
+        return genome.choice(rows[0]), {kind: genome.choice(rows[found][0]) for kind, found in differing.items() if found.any()}
+
+    def leap(self, study: Study, parent: Shape, step: float) -> Choice | None:
+        """A cut too deep for the predictors, by rule of thumb: mostly resolution, then depth, which trains fastest."""
+        size = self._sizes(parent, step**-LEAP_BY_AREA)[-1]
+        damage = replace(self._damage(study, parent), rates=LEAP_RATES)
+        rows = self._evolved(genome := Genome(self.latency, parent, [size], damage), step)
+        return None if rows is None else genome.choice(rows[0])
+
+    def _sizes(self, parent: Shape, least_area: float) -> list[Size]:
+        return self.space.sizes(parent.size, least_area) if self.objective == LATENCY else [parent.size]
+
+    def _damage(self, study: Study, parent: Shape) -> Damage:
+        curves = {order: [curve * ratio for curve in study.curves(order)] for order, ratio in self.orders.items()}
+        precisions = {name: max(0.0, loss - self.precisions[parent.precision]) for name, loss in self.precisions.items()}
+        return Damage(curves, study.branches, self.rates, precisions)
+
+    def _evolved(self, genome: Genome, step: float) -> np.ndarray | None:
+        """An optimiser seeks out the latency model's errors, so its winner is timed before it is believed."""
+        for _ in range(MOST_REFITS):
+            rows = evolve(genome, self.objective, self.cost(genome.parent) / step, int(self.random.integers(2**31)))
+            shape = genome.choice(rows[0]).shape
+            if not self.target or self.objective != LATENCY:
+                break
+            predicted = self.cost(shape)
+            measured, parent = time_shapes(self.latency, self.target, [shape, genome.parent])
+            if abs(np.log(measured / parent * self.cost(genome.parent) / predicted)) < max(0.03, 0.2 * np.log(step)):
+                break
+        return rows if self.cost(shape) < 0.99 * self.cost(genome.parent) else None
 
     def plan(self, study: Study, choice: Choice) -> Plan:
         return self.space.plan(choice.shape, study.keeping(choice.shape.widths, choice.order))
@@ -80,6 +107,7 @@ class Planner:
         removed = np.array([len(group.tokens) for group in study.groups]) - shape.widths
         if len(self.orders) == 1 or not removed.any():
             return choice
+        self.weighed = True
         plans = {order: self.plan(study, replace(choice, shape=shape, order=order)) for order in self.orders}
         measured = {order: study.lessons.loss_of(study.refitted(plan), 2 * len(study.few)) for order, plan in plans.items()}
         predicted = {order: 1e-12 + sum(curve[n] for curve, n in zip(study.curves(order), removed, strict=True)) for order in plans}

@@ -16,7 +16,7 @@ from edgesel.onnx_io.writing import write_onnx
 from edgesel.targets.target import Target
 
 TOGETHER = 4
-LEAST_PROBES = 8  # at each precision, however short the time
+LEAST_PROBES = 16  # at each precision, however short the time
 SECONDS_EACH = 0.03
 
 

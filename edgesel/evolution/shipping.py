@@ -19,50 +19,52 @@ from edgesel.targets.target import Target
 CALIBRATION_IMAGES = 48
 SECONDS_EACH = 0.06
 WORTH_TIME = 2.0  # a slower variant must be this many times closer to fp32
-NEGLIGIBLE = 0.01  # of the distance between two unrelated images' outputs
+NEGLIGIBLE = 0.005  # of the distance between two unrelated images' outputs
 
 
 class Shipping:
-    def __init__(self, lessons: Lessons, target: Target | None, symmetric: bool) -> None:
-        self.lessons, self.target, self.symmetric = lessons, target, symmetric
+    def __init__(self, lessons: Lessons, symmetric: bool) -> None:
+        self.lessons, self.symmetric = lessons, symmetric
         self.float_layers = 0
 
-    def convert(self, network: Network, precision: Precision, *, tune: bool = False) -> onnx.ModelProto:
-        """With `tune`, INT8 is also tried with other numbers of float layers, and the best is remembered."""
-        count = min(CALIBRATION_IMAGES, len(self.lessons.pool))
-        images = self.lessons.split.inputs(self.lessons.pool[:count], network.card.preprocessing)
-        model = verified_onnx(network, images)
-        if precision != "int8":
-            return at_precision(model, network.card, precision)
-        quantiser = Quantiser(model, self.symmetric)
-        if not quantiser.layers:
-            return at_precision(model, network.card, precision)
-        singly = [[x[index : index + 1] for x in images] for index in range(count)]
-        ranges = activation_ranges(model, quantiser.activations(), singly)
-        options = [n for n in FLOAT_LAYERS if n < len(quantiser.layers) and (tune or n <= self.float_layers)]
-        variants = {
-            n: at_precision(quantiser.quantise(ranges, n), network.card, precision)
-            for n in (options if tune else options[-1:])
-        }
-        if not tune:
-            return variants[options[-1]]
-        self.float_layers = options[self._best(model, list(variants.values()), singly)]
-        return variants[self.float_layers]
+    def _examples(self, network: Network) -> list[list[np.ndarray]]:
+        images = self.lessons.split.inputs(self.lessons.pool[:CALIBRATION_IMAGES], network.card.preprocessing)
+        return [[x[index : index + 1] for x in images] for index in range(len(images[0]))]
 
-    def _best(self, reference: onnx.ModelProto, variants: list[onnx.ModelProto], examples: Sequence[Sequence[np.ndarray]]) -> int:
+    def _variants(self, network: Network, model: onnx.ModelProto, options: Sequence[int]) -> list[onnx.ModelProto]:
+        quantiser = Quantiser(model, self.symmetric)
+        ranges = activation_ranges(model, quantiser.activations(), self._examples(network)) if quantiser.layers else {}
+        return [at_precision(quantiser.quantise(ranges, count), network.card, "int8") for count in options]
+
+    def convert(self, network: Network, precision: Precision) -> onnx.ModelProto:
+        model = verified_onnx(network, self.lessons.split.inputs(self.lessons.pool[:3], network.card.preprocessing))
+        if precision == "int8":
+            return self._variants(network, model, [self.float_layers])[0]
+        return at_precision(model, network.card, precision)
+
+    def tune(self, network: Network, target: Target | None) -> onnx.ModelProto:
+        """The fastest INT8 variant that is about as close to fp32 as any. Later conversions follow it."""
+        reference, examples, task = self.convert(network, "fp32"), self._examples(network), self.lessons.task
+        options = [count for count in FLOAT_LAYERS if count < max(1, len(Quantiser(reference).layers))]
+        variants = self._variants(network, reference, options)
+
         def outputs(model: onnx.ModelProto) -> list[torch.Tensor]:
             return [torch.from_numpy(np.concatenate(parts)) for parts in zip(*Runtime(model).map(examples), strict=True)]
 
-        task, wanted = self.lessons.task, outputs(reference)
+        wanted = outputs(reference)
         errors = np.array([task.distance(outputs(variant), wanted, None) for variant in variants])
         unrelated = task.distance([y.roll(1, 0) for y in wanted], wanted, None)
-        close = np.flatnonzero(errors <= max(WORTH_TIME * errors.min(), NEGLIGIBLE * unrelated))
-        if not self.target or len(close) == 1:
-            return int(close[0])
-        return int(close[np.argmin(self.time([variants[index] for index in close]))])
+        close = np.flatnonzero(errors <= max(WORTH_TIME * errors.min(), NEGLIGIBLE * unrelated, errors.min()))
+        best = close[np.argmin(time_models(target, [variants[index] for index in close])) if target else 0]
+        self.float_layers = options[best]
+        return variants[best]
 
-    def time(self, models: Sequence[onnx.ModelProto]) -> list[float]:
-        assert self.target
-        files = [with_batch_of_one(model) for model in models]
-        files = [hollowed(file) for file in files] if self.target.device.remote else files
-        return [timing.median_ms for timing in self.target.time(files, SECONDS_EACH * len(files))]
+
+def timeable(target: Target, model: onnx.ModelProto) -> bytes:
+    file = with_batch_of_one(model)
+    return hollowed(file) if target.device.remote else file
+
+
+def time_models(target: Target, models: Sequence[onnx.ModelProto]) -> list[float]:
+    timings = target.time([timeable(target, model) for model in models], SECONDS_EACH * len(models))
+    return [timing.median_ms for timing in timings]

@@ -29,7 +29,7 @@ class Recipe:
     batch_norm: bool
 
 
-RECIPES = (Recipe(1e-4, False), Recipe(LIGHT_RATE, False), Recipe(1.2e-3, True), Recipe(4e-3, True), Recipe(1.2e-2, True))
+RECIPES = (Recipe(1.3e-4, False), Recipe(LIGHT_RATE, False), Recipe(1.2e-3, False), Recipe(4e-3, True), Recipe(1.2e-2, True))
 
 
 def distil(network: Network, lessons: Lessons, recipe: Recipe, done: Callable[[int], float]) -> Network:

@@ -96,7 +96,11 @@ class Classes(Task):
         ours, theirs = (F.log_softmax(self.logits(scores), 1).std(1).mean() for scores in (outputs, taught))
         ratio = theirs / ours.clamp_min(1e-6)
         first = outputs[0] ** ratio if self.probabilities else outputs[0] * ratio
-        return super().distance([first, *outputs[1:]], taught, labels)
+        distance = super().distance([first, *outputs[1:]], taught, None)
+        if labels is not None:  # softened, or a few confident mistakes would decide it
+            softened = 2 * self.logits([first]).nan_to_num() / self.temperature
+            distance += 0.5 * self.temperature**2 * float(F.cross_entropy(softened, labels))
+        return distance
 
     def jitter(self, outputs: Sequence[Tensor]) -> Tensor:
         logits = self.logits(outputs)

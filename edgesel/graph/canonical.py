@@ -108,8 +108,11 @@ def cut(graph: Builder, call: Captured) -> Any:
 @rewrites("split", "split_with_sizes", "chunk", "tensor_split")
 def split(graph: Builder, call: Captured) -> Any:
     axis, start, parts = call.args["dim"] % len(call.before), 0, []
-    if isinstance(call.before[axis], Batch):
-        return None
+    if isinstance(call.before[axis], Batch):  # as when two images share one pass through a backbone
+        if axis or any(shape != call.after[0] for shape in call.after):
+            return None
+        stacked = reshaped(graph, call.source, [len(call.after), *call.after[0]])
+        return [graph.emit("select.int", self=stacked, dim=0, index=i) for i in range(len(call.after))]
     for shape in call.after:
         parts.append(
             graph.emit("slice.Tensor", self=call.source, dim=axis, start=start, end=start + shape[axis])
@@ -140,6 +143,14 @@ def write_into_slice(graph: Builder, call: Captured) -> Any:
 def gated_halves(graph: Builder, call: Captured) -> Any:
     value, gate = split(graph, replace(call, after=[call.after] * 2))
     return graph.emit("mul.Tensor", self=value, other=graph.emit("sigmoid.default", self=gate))
+
+
+@rewrites("new_zeros", "new_ones", "new_full", "new_empty")
+def filled(graph: Builder, call: Captured) -> Any:
+    """These take only a type from their tensor, so they need not hold its channels."""
+    value = call.args.get("fill_value", int(call.op.startswith("new_ones")))
+    args = {"size": call.after, "fill_value": value, "dtype": call.dtypes[1]}
+    return graph.precompute("full.default", args, call.after)
 
 
 @rewrites("copy")

@@ -6,7 +6,7 @@ import operator as python
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, fx, nn
@@ -95,18 +95,18 @@ def _hides_dataflow(node: fx.Node) -> bool:
     """True for nested graphs, and for in-place writes that another tensor could see."""
     if not isinstance(node.target, torch._ops.OpOverload):
         return isinstance(node.target, torch._ops.HigherOrderOperator)
-    if not node.target._schema.is_mutable:
+    if not node.target._schema.is_mutable or _is_view(node):
         return False
     kind, overload = _op_name(node).split(".")
     if kind == "copy" or not hasattr(getattr(torch.ops.aten, kind, None), overload):
         return True
-    written, writer = node.args[0], node
-    while isinstance(written, fx.Node) and isinstance(written.target, torch._ops.OpOverload):
+    written, writer = node.all_input_nodes[0], node
+    while isinstance(written.target, torch._ops.OpOverload):
         if any(_is_view(user) for user in written.users if user is not writer) or _is_view(written):
             return True
         if not written.target._schema.is_mutable:
             return False
-        written, writer = written.args[0], written
+        written, writer = written.all_input_nodes[0], written
     return True
 
 
@@ -114,7 +114,9 @@ def _is_view(node: fx.Node) -> bool:
     if not isinstance(node.target, torch._ops.OpOverload):
         return False
     schema = node.target._schema
-    return not schema.is_mutable and ("dropout" in schema.name or any(r.alias_info for r in schema.returns))
+    if "dropout" in schema.name:  # in eval mode it returns its input, even when in place
+        return True
+    return not schema.is_mutable and any(result.alias_info for result in schema.returns)
 
 
 def _op_name(node: fx.Node) -> str:
@@ -176,7 +178,7 @@ def _translate(program: torch.export.ExportedProgram, inputs: Sequence[Tensor], 
 def _translate_call(builder: Builder, node: fx.Node, values: dict[str, Any]) -> Any:
     result = node.meta.get("val")
     if node.target is python.getitem:
-        parts, index = values[node.all_input_nodes[0].name], node.args[1]
+        parts, index = values[node.all_input_nodes[0].name], cast(int, node.args[1])
         return parts[index] if isinstance(parts, list) else builder.emit(GETITEM, self=parts, index=index)
     if not isinstance(result, Tensor | list | tuple):
         return _size(result)  # arithmetic on sizes, or an assertion

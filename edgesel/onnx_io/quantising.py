@@ -90,7 +90,7 @@ class Rewriter:
             result, data = node.output[0], node.input[:1] if node.op_type in MOVES_VALUES else node.input
             if result in self.integer:
                 continue  # an activation that its producer's range has absorbed
-            follows = result not in self.found.decoded and self.integer.intersection(data)
+            follows = result not in self.found.decoded and not self.integer.isdisjoint(data)
             follows = follows and not self.found.constants.keys() & set(data)
             if result in self.chosen:
                 self.layer(node)
@@ -227,7 +227,7 @@ class Rewriter:
         scale = np.maximum(np.maximum(scale, floor), 1e-12).astype(np.float32)
 
         def stored(values: np.ndarray, step: np.ndarray, kind: type, axis: int) -> str:
-            parts = np.rint(values / step).astype(kind), step.ravel(), np.zeros(step.size, kind)
+            parts: tuple = np.rint(values / step).astype(kind), step.ravel(), np.zeros(step.size, kind)
             return self.draft.add("DequantizeLinear", *map(self.draft.constant, parts), axis=axis)
 
         if not bias or self.found.symmetric:  # TensorRT 8 refuses an int32 bias

@@ -205,6 +205,12 @@ PRUNABLE = {
         first=conv(3, 9),
         last=conv(9, 4),
     ),
+    "two images in one batch": lambda: between(
+        lambda m, y: torch.mul(*m.both(torch.cat([y, -y])).chunk(2)), both=conv(16, 16)
+    ),
+    "constant channels": lambda: between(
+        lambda m, y: torch.cat([y, y.new_ones(y.shape[0], 2, 8, 8)], 1), after=18
+    ),
     "integer and unused inputs": lambda: Model(
         lambda m, x, unused, label: m.last(m.first(x / 255) + m.table(label)[..., None, None]),
         torch.randint(256, (2, 3, 8, 8), dtype=torch.uint8),

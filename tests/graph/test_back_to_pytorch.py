@@ -18,8 +18,8 @@ from tests.graph.checks import CLOSE, chain, conv
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     model = chain(
-        *(conv(3, 16, 3), nn.ReLU(), nn.BatchNorm2d(16), conv(16, 16), nn.BatchNorm2d(16), nn.ReLU()),
-        *(nn.Flatten(), nn.Dropout(0.2), nn.Linear(1024, 4)),
+        *(conv(3, 16, 3), nn.ReLU(), nn.BatchNorm2d(16), conv(16, 16), nn.BatchNorm2d(16), nn.SiLU()),
+        *(nn.Flatten(), nn.Dropout(0.2, inplace=True), nn.Linear(1024, 4)),
     )
     del model.example_inputs
     folder = tmp_path_factory.mktemp("pruned") / "run"

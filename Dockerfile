@@ -16,7 +16,7 @@ COPY pyproject.toml README.md LICENSE /src/
 COPY edgesel /src/edgesel
 RUN pip install --no-cache-dir "/src[models]"
 
-# With --user there is no account, and so no name or home, for the caches of edgesel, torch and matplotlib.
+# With --user there is no account, and so no name or home, for the caches of edgesel and torch.
 ENV USER=edgesel XDG_CACHE_HOME=/tmp/cache XDG_CONFIG_HOME=/tmp/config
 USER 1000
 WORKDIR /work

@@ -30,11 +30,15 @@ def demo(*, output: str | Path | None = None, budget: float | str = BUDGET, forc
     """Everything is written inside the run folder."""
     check_destination(output, force=force)
     data = open_fashion()
-    progress.note(f"Training a small CNN on {len(data.train):,} images of Fashion-MNIST (Zalando, MIT licence).")
+    progress.note(
+        f"Training a small CNN on {len(data.train):,} images of Fashion-MNIST (Zalando, MIT licence)."
+    )
     with torch.random.fork_rng():
         torch.manual_seed(0)
         source = load_model(DemoCNN())
-        supervised.fit(source.module, data, source.preprocessing, replace(supervised.FROM_SCRATCH, epochs=EPOCHS))
+        supervised.fit(
+            source.module, data, source.preprocessing, replace(supervised.FROM_SCRATCH, epochs=EPOCHS)
+        )
     result = search(source.module, data, budget=budget, threads=1, output=output, force=force)
     picks = {"original.onnx": ORIGINAL, "model.onnx": result.chosen.id}
     files = [export(result, result.run / name, pick=pick, force=True).path for name, pick in picks.items()]

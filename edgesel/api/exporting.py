@@ -87,7 +87,7 @@ def export(
     opset = max(used.version for used in written.opset_import if not used.domain)
     if runtime and opset > runtime.max_opset:
         raise EdgeselError(
-            f"The model has an operator that needs opset {opset}, and {target} loads up to {runtime.max_opset}. "
+            f"The model needs opset {opset}, and {target} loads up to {runtime.max_opset}. "
             "Upgrade its onnxruntime, or replace the model's unusual operators."
         )
     write_atomically(path, content)

@@ -1,14 +1,11 @@
 """From MODEL and DATA to a job, with every check that can fail in the first seconds."""
 
-import hashlib
 import inspect
 import os
-import platform
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,7 +16,6 @@ from edgesel.api.task_choice import choose_task, refuse_near_chance
 from edgesel.core import progress
 from edgesel.core.errors import InputError
 from edgesel.core.preprocessing import ModelCard
-from edgesel.data.dataset import Data
 from edgesel.data.reading import open_data
 from edgesel.evolution.job import Job, Subject
 from edgesel.evolution.space import Space
@@ -31,11 +27,9 @@ from edgesel.models.factories import find_object
 from edgesel.models.sources import Source, load_model
 from edgesel.models.trained import is_trained, load_trained
 from edgesel.runs.folder import MANIFEST, Result
-from edgesel.runs.records import Manifest
 
 Model = str | os.PathLike[str] | nn.Module
 Metric = str | Callable[[Any, Any], float]
-LIBRARIES = ("edgesel", "torch", "onnx", "onnxruntime", "onnxsim", "pymoo", "numpy")
 
 
 @dataclass(frozen=True)
@@ -131,7 +125,7 @@ def prepare_job(
     if isinstance(data, str | os.PathLike):
         if not is_image:
             raise InputError(
-                f"{source.name} does not take one image, so files cannot feed it. From Python, pass a Dataset."
+                f"{source.name} does not take one image, so it needs a Dataset, passed from Python."
             )
         first = eager_outputs(source.module, inputs)[0]
         classes = None if measure else max(2, first.shape[1] if first.ndim > 1 else 1)
@@ -155,47 +149,9 @@ def prepare_job(
         class_names=splits.class_names or source.class_names,
     )
     subject = _subject(source, inputs, card, splits.resizable and not keep_size, device)
-    job = Job(
-        **vars(subject) | {"notes": subject.notes + splits.notes},
-        data=splits,
-        task=choose_task(subject, splits, measure),
-    )
+    task = choose_task(subject, splits, measure)
+    job = Job(subject.name, subject.module, subject.space, subject.notes + splits.notes, splits, task)
     for note in job.notes:
         progress.note(note)
     refuse_near_chance(job)
     return job
-
-
-def describe(
-    command: Literal["search", "select"], subject: Subject, data: Any, options: dict[str, Any], *identity: Any
-) -> Manifest:
-    """`identity` is what, besides the weights and the data, must be the same for a run to be resumed."""
-    digest = hashlib.sha256(repr((subject.original.card, identity)).encode())
-    for weight in subject.original.weights.values():
-        digest.update(weight.detach().cpu().contiguous().numpy())
-    if isinstance(subject, Job):
-        digest.update(_outline(subject.data, subject.original.card))
-    return Manifest(
-        command=command,
-        model=subject.name,
-        data=None
-        if data is None
-        else os.fspath(data)
-        if isinstance(data, str | os.PathLike)
-        else type(data).__name__,
-        options={
-            key: value if isinstance(value, int | float | bool | None) else str(value)
-            for key, value in options.items()
-        },
-        fingerprint=digest.hexdigest(),
-        versions={"python": platform.python_version(), **{name: version(name) for name in LIBRARIES}},
-        metric=subject.task.measure.name if isinstance(subject, Job) else None,
-        class_names=subject.original.card.class_names,
-        notes=subject.notes,
-    )
-
-
-def _outline(data: Data, card: ModelCard) -> bytes:
-    labels = b"" if data.val.labels is None else data.val.labels.tobytes()
-    ends = data.val.inputs(np.array([0, len(data.val) - 1]), card.preprocessing)[0]
-    return repr((len(data.train), len(data.val))).encode() + labels + ends.tobytes()

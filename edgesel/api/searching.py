@@ -10,7 +10,8 @@ from typing import Any, cast, get_args
 
 import torch
 
-from edgesel.api.preparation import Metric, Model, ModelOptions, describe, prepare_job
+from edgesel.api.manifests import describe
+from edgesel.api.preparation import Metric, Model, ModelOptions, prepare_job
 from edgesel.api.reporting import close_with_report
 from edgesel.core import progress
 from edgesel.core.errors import InputError, TargetError
@@ -65,7 +66,14 @@ def search(
         raise InputError("--resume goes on with a run and --force replaces it. Choose one.")
     check_destination(output, force=force, resume=resume)
     options, place = ModelOptions(weights, size, mean, std), choose_device(device)
-    settings = {"max_drop": max_drop, "minimize": minimize, "precision": precision, "keep_size": keep_size, "rank": rank, "seed": seed}
+    settings = {
+        "max_drop": max_drop,
+        "minimize": minimize,
+        "precision": precision,
+        "keep_size": keep_size,
+        "rank": rank,
+        "seed": seed,
+    }
 
     with (
         progress.stage("Searching", seconds - (time.monotonic() - began), timed=True),
@@ -77,7 +85,9 @@ def search(
         progress.status("reading the model and the data")
         job = prepare_job(model, data, options, seed=seed, metric=metric, keep_size=keep_size, device=place)
         original = verified_onnx(job.original)
-        profile = cached_profile(job.space, timer.device) if timer else read_profile(target, job.space, threads)
+        profile = (
+            cached_profile(job.space, timer.device) if timer else read_profile(target, job.space, threads)
+        )
         orders = CRITERIA if rank == "auto" else [cast(Criterion, rank)]
         precisions = _precisions(precision, profile.device, timed=bool(timer))
         goal = Goal(cast(Objective, minimize), precisions, orders, seconds, began, seed)
@@ -87,7 +97,8 @@ def search(
             try:
                 Campaign(job, original, run, timer, profile, goal).search()
             except (KeyboardInterrupt, TargetError) as error:
-                advice = f"The work so far is in {shlex.quote(str(run.path))}: export it, or search again with --resume."
+                folder = shlex.quote(str(run.path))
+                advice = f"The work so far is in {folder}: export it, or search again with --resume."
                 if isinstance(error, TargetError):
                     raise TargetError(f"{error} {advice}") from error
                 error.add_note(advice)
@@ -106,5 +117,7 @@ def _one_of(option: str, value: str, allowed: Sequence[str]) -> None:
 def _precisions(asked: str, device: Device, timed: bool) -> list[Precision]:
     available = [precision for precision in device.precisions if timed or precision != "fp16"]
     if asked != "auto" and asked not in available:
-        raise InputError(f"{device.name} cannot time {asked}. Choose --precision from auto, {', '.join(available)}.")
+        raise InputError(
+            f"{device.name} cannot time {asked}. Choose --precision from auto, {', '.join(available)}."
+        )
     return [precision for precision in available if asked in ("auto", precision)]

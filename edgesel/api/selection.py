@@ -7,7 +7,8 @@ from typing import Any, cast, get_args
 
 import torch
 
-from edgesel.api.preparation import Metric, Model, ModelOptions, describe, prepare_job, prepare_model
+from edgesel.api.manifests import describe
+from edgesel.api.preparation import Metric, Model, ModelOptions, prepare_job, prepare_model
 from edgesel.api.reporting import close_with_report
 from edgesel.core import progress
 from edgesel.core.errors import EdgeselError, InputError

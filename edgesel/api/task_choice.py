@@ -48,8 +48,9 @@ def choose_task(subject: Subject, data: Data, metric: Callable[[Any, Any], float
         return Classes.fitted(own or measure_for(data.kind, shape[1]), sample, labelled=True)
     if data.kind != "unlabelled" and not own:
         raise InputError(
-            f"The data has {len(names)} classes{' in masks' if data.kind == 'masks' else ''}, but the model's first output is "
-            f"{'x'.join(map(str, sample[0].shape[1:]))} for each image. Use the data it was trained on, or pass --metric."
+            f"The data has {len(names)} classes{' in masks' if data.kind == 'masks' else ''}, but the "
+            f"model's first output is {'x'.join(map(str, sample[0].shape[1:]))} for each image. "
+            "Use the data that it was trained on, or pass --metric."
         )
     if len(shape) == 2 and _declares_classes(subject, shape[1]):
         return Classes.fitted(own or ClassAgreement(), sample, labelled=False)
@@ -78,7 +79,8 @@ def refuse_near_chance(job: Job) -> None:
     if score < chance + min(NEAR_CHANCE * (100 - chance), 2 * chance):
         order = ", ".join((job.data.class_names or [])[:4])
         raise InputError(
-            f"The original's {job.task.measure.name} is {score:.0f}% on {len(indices)} val images, about that of guessing. "
+            f"The original's {job.task.measure.name} is {score:.0f}% on {len(indices)} val images, "
+            "about that of guessing. "
             f"Check that it has its trained --weights, that it expects {network.card.preprocessing} "
             f"(--size, --mean, --std), and that its classes are in this order: {order}, ..."
         )

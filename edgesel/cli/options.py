@@ -1,4 +1,4 @@
-"""Options that several commands share. Values are checked by the API, so Python callers get the same errors."""
+"""Options that several commands share. The API checks the values, so Python callers get the same errors."""
 
 from collections.abc import Callable
 from typing import Any

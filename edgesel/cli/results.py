@@ -10,6 +10,9 @@ from edgesel.cli.terminal import console
 from edgesel.runs.folder import REPORT, Result
 from edgesel.runs.records import ORIGINAL, Entry
 
+FEW_IMAGES = 100  # one of them is a whole point
+LOOSEN = "Allow a larger --max-drop or a longer --budget."
+
 
 def show_result(result: Result, as_json: bool) -> None:
     if as_json:
@@ -49,37 +52,46 @@ def _cells(entry: Entry, original: Entry) -> list[str]:
     ]
 
 
-def _summary(result: Result) -> Iterator[str]:
+def _losses(result: Result) -> Iterator[str]:
+    chosen = result.chosen
+    drops = {
+        "val": (chosen.val_drop, chosen.val_drop_interval),
+        "test": (chosen.test_drop, chosen.test_drop_interval),
+    }
+    for split, (drop, interval) in drops.items():
+        if drop is not None and interval:
+            sign, verb = (-1, "gains") if drop < 0 else (1, "loses")
+            low, high = sorted(sign * end for end in interval)
+            spread = f"95% interval {low:.2f} to {high:.2f}, " if low < high else ""
+            images = f"{result.examples[split]:,} images"
+            yield f"It {verb} {abs(drop):.2f} points of {result.metric} on {split} ({spread}{images})."
+    low, high = chosen.val_drop_interval or (0, 0)
+    if chosen.val_drop is not None and (result.examples["val"] < FEW_IMAGES or (low < 0 and high - low > 2)):
+        yield "The val split is too small to show a difference of one point. More images would settle it."
+
+
+def _choice(result: Result) -> Iterator[str]:
     chosen, original = result.chosen, result.original
+    speed = f"{_cells(chosen, original)[3]} (predicted)"
+    if chosen.speedup:
+        speed = f"{chosen.speedup:.2f} ± {chosen.speedup_error:.2f}x"
+    share = f"{chosen.parameters / original.parameters:.1%} of its parameters"
+    yield f"Chosen: {chosen.id}, in {chosen.precision}: {speed} the original's speed, with {share}."
+    if chosen.network == ORIGINAL:
+        yield f"No pruned model beat it within the limit. {LOOSEN}"
+    yield from _losses(result)
+    if chosen.input_size != original.input_size:
+        yield f"Its input is {_size(chosen)}, not {_size(original)}: resize images, or pass --keep-size."
+    elif chosen.input_size:
+        yield f"Its input is still {_size(chosen)}."
+
+
+def _summary(result: Result) -> Iterator[str]:
+    chosen = result.chosen
     if chosen.id == ORIGINAL:
-        yield "Nothing beat the original within the limit. Allow a larger --max-drop or a longer --budget."
+        yield f"Nothing beat the original within the limit. {LOOSEN}"
     else:
-        speed = (
-            f"{chosen.speedup:.2f} ± {chosen.speedup_error:.2f}x"
-            if chosen.speedup
-            else f"{_cells(chosen, original)[3]} (predicted)"
-        )
-        share = chosen.parameters / original.parameters
-        yield f"Chosen: {chosen.id}, in {chosen.precision}: {speed} the original's speed, with {share:.1%} of its parameters."
-        if chosen.network == ORIGINAL:
-            yield "No pruned model beat it within the limit. Allow a larger --max-drop or a longer --budget."
-        for split, drop, interval in (
-            ("val", chosen.val_drop, chosen.val_drop_interval),
-            ("test", chosen.test_drop, chosen.test_drop_interval),
-        ):
-            if drop is not None and interval:
-                spread = (
-                    f"95% interval {interval[0]:.2f} to {interval[1]:.2f}, "
-                    if interval[0] < interval[1]
-                    else ""
-                )
-                yield f"It loses {drop:.2f} points of {result.metric} on {split} ({spread}{result.examples[split]:,} images)."
-        if (interval := chosen.val_drop_interval) and interval[1] - interval[0] > 2:
-            yield "The val split is too small to show a difference of one point. More images would settle it."
-        if chosen.input_size != original.input_size:
-            yield f"Its input is {_size(chosen)}, not {_size(original)}: resize images to that, or search with --keep-size."
-        elif chosen.input_size:
-            yield f"Its input is still {_size(chosen)}."
+        yield from _choice(result)
     if chosen.latency_ms is None:
         yield "Latencies marked ~ are predictions. Measure on the board with `edgesel bundle model.onnx`."
     yield from (f"Timing was not clean: {problem}" for problem in chosen.problems)

@@ -32,7 +32,7 @@ from edgesel.cli import options
 def command(as_json: bool, **settings: Any) -> None:
     """Find the fastest pruned MODEL that loses at most --max-drop points.
 
-    MODEL is timm:NAME, torchvision:NAME, FILE.py:FACTORY, package.module:FACTORY, or a file that edgesel wrote.
+    MODEL is timm:NAME, torchvision:NAME, FILE.py:FACTORY, package.module:FACTORY, or what `train` wrote.
     """
     began = time.monotonic()
     from edgesel.cli.results import show_result

@@ -56,7 +56,9 @@ class Screen(progress.Listener):
 @contextmanager
 def showing_progress() -> Iterator[None]:
     screen = console(stderr=True)
-    title, status = (TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[status]}"))
+    title, status = (
+        TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[status]}")
+    )
     # A slow refresh, because drawing competes with the models being timed.
     bars = Bars(
         *(title, BarColumn(20), TimeLeft(), status),

@@ -51,6 +51,8 @@ def stage(title: str, total: float, *, timed: bool = False) -> Iterator[Callable
 
 
 def debug(text: str) -> None:
-    import os, sys
+    import os
+    import sys
+
     if os.environ.get("DEBUG"):
         print("   ", text, file=sys.stderr, flush=True)

@@ -19,9 +19,9 @@ from edgesel.evolution.planner import Planner
 from edgesel.evolution.probes import survey
 from edgesel.evolution.profiles import cache_profile
 from edgesel.evolution.realising import Candidate
-from edgesel.evolution.workshop import Workshop
 from edgesel.evolution.recording import stored_model, stored_plan
 from edgesel.evolution.shipping import Shipping
+from edgesel.evolution.workshop import Workshop
 from edgesel.graph.plan import Plan, Precision
 from edgesel.graph.storage import read_network
 from edgesel.onnx_io.running import Runtime
@@ -50,7 +50,15 @@ class Goal:
 
 
 class Campaign:
-    def __init__(self, job: Job, original: onnx.ModelProto, run: Run, target: Target | None, profile: Profile, goal: Goal) -> None:
+    def __init__(
+        self,
+        job: Job,
+        original: onnx.ModelProto,
+        run: Run,
+        target: Target | None,
+        profile: Profile,
+        goal: Goal,
+    ) -> None:
         self.job, self.original, self.run, self.target, self.goal = job, original, run, target, goal
         self.latency = LatencyModel(job.space, profile)
         self.end = goal.began + goal.budget
@@ -58,7 +66,7 @@ class Campaign:
 
     def _pace(self) -> float:
         runtime, some = Runtime(self.original), np.arange(min(16, len(self.job.data.train)))
-        (inputs,) = [self.job.data.train.inputs(some, self.job.original.card.preprocessing)]
+        inputs = self.job.data.train.inputs(some, self.job.original.card.preprocessing)
         began = time.monotonic()
         list(runtime.map([x[start : start + 2] for x in inputs] for start in range(0, len(some), 2)))
         return (time.monotonic() - began) / len(some)
@@ -69,7 +77,7 @@ class Campaign:
         self.run.manifest.examples[name] = count
         if count == len(split):
             return split
-        note = f"The budget allows {count:,} of the {len(split):,} {name} images to be scored, so they are a random sample."
+        note = f"To keep to the budget, a random {count:,} of the {len(split):,} {name} images are scored."
         if note not in self.run.manifest.notes:
             self.run.manifest.notes.append(note)
             progress.note(note)
@@ -81,7 +89,10 @@ class Campaign:
         val = Examiner(self.original, job.task, self._affordable("val", job.data.val, VAL))
         test = job.data.test and self._affordable("test", job.data.test, TEST)
         preprocessing = job.original.card.preprocessing
-        progress.note(f"Original: {job.task.measure.name} {val.reference.value:.2f} on {len(val.split):,} val images{f', at {preprocessing}' if preprocessing else ''}.")
+        progress.note(
+            f"Original: {job.task.measure.name} {val.reference.value:.2f} on {len(val.split):,} val images"
+            + (f", at {preprocessing}." if preprocessing and job.data.resizable else ".")
+        )
         run.manifest.examples["train"], run.manifest.chosen = len(job.data.train), None
         run.manifest.device = self.latency.profile.device
         run.save()
@@ -97,7 +108,14 @@ class Campaign:
         if shop.left > 0:
             progress.status("timing probes")
             if self.target:
-                survey(self.latency, self.target, job.space.spread_of_sizes(), list(planner.precisions), PROBES * goal.budget, MOST_PROBES)
+                survey(
+                    self.latency,
+                    self.target,
+                    job.space.spread_of_sizes(),
+                    list(planner.precisions),
+                    PROBES * goal.budget,
+                    MOST_PROBES,
+                )
                 cache_profile(job.space, self.latency.profile)
             progress.status("asking the original")
             lessons.prepare(TEACHING * goal.budget)
@@ -116,20 +134,30 @@ class Campaign:
         keep_pictures(run, val.split)
 
     def _baselines(self, shop: Workshop, planner: Planner) -> Candidate:
-        """The original at every precision. Returns where the descent starts: after a resume, the best so far."""
+        """Logs the original at every precision, and returns the best model so far to descend from."""
         job, run, val = self.job, self.run, shop.examiner
         candidates = {"fp32": Candidate(job.original, Plan(), self.original, val.verdict(self.original))}
         for precision in ("fp32", *self.goal.precisions):
             if precision not in candidates:
                 candidates[precision] = shop.converted(job.original, Plan(precision=precision))
-            if not any((entry.network, entry.precision) == (ORIGINAL, precision) for entry in run.entries.values()):
+            if not any(
+                (entry.network, entry.precision) == (ORIGINAL, precision) for entry in run.entries.values()
+            ):
                 shop.keep(candidates[precision], None, ORIGINAL)
-        sound = [p for p in self.goal.precisions if candidates[p].verdict.drop.measured <= run.max_drop + BROKEN] or self.goal.precisions
+        sound = [
+            p for p in self.goal.precisions if candidates[p].verdict.drop.measured <= run.max_drop + BROKEN
+        ] or self.goal.precisions
         planner.precisions = {p: candidates[p].verdict.loss for p in sound}
         best = run.chosen
         if best.network != ORIGINAL:
             network, model = read_network(run.file(best.network, "safetensors")), stored_model(run, best)
-            return Candidate(network.to(job.original.device), stored_plan(run, best), model, val.verdict(model), trained=1.0)
+            return Candidate(
+                network.to(job.original.device),
+                stored_plan(run, best),
+                model,
+                val.verdict(model),
+                trained=1.0,
+            )
         return candidates[best.precision if best.precision in sound else sound[0]]
 
     def _score_on(self, test: Split) -> None:

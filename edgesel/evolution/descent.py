@@ -28,6 +28,7 @@ SCOUT_REACH, HOPELESS = 8.0, 30.0  # points past the limit: worth recovering, an
 PLENTY = 10_000  # training images, from which bolder steps do not forget what the model knew
 DECAY = 0.4  # the part of the drop that training can remove falls as this power of time
 RIVALS_SHARE, FIRST_TRY_SHARE = 0.14, 0.4  # of the time
+CLEARLY = 1.15  # a ratio of losses that is more than noise
 SIZE_HANDICAP = 1.2  # lost detail comes back less with training than lost channels do
 
 
@@ -69,7 +70,10 @@ class Descent:
                 step *= np.clip((reach - anchor.drop) / (child.drop - anchor.drop), 0.35, 0.75)
                 step, refused = max(step, LEAST_STEP), refused + 1
                 continue
-            child, refused = self.shop.settled(self.recovered(child, 1 if step <= 1.5 * LEAST_STEP else 1.7 * share)), 0
+            child, refused = (
+                self.shop.settled(self.recovered(child, 1 if step <= 1.5 * LEAST_STEP else 1.7 * share)),
+                0,
+            )
             if self.shop.keep(child, trial.choice.order):
                 # The less of the remaining time this step took, the longer the next can be.
                 ease = np.clip(0.35 * math.log(1 + max(self.shop.left, 0) / child.trained), 0.5, 1.6)
@@ -88,7 +92,9 @@ class Descent:
         return study
 
     def gain(self, parent: Candidate, choice: Choice) -> float:
-        return max(1e-3, math.log(self.planner.cost(self.space.shape(parent.plan)) / self.planner.cost(choice.shape)))
+        return max(
+            1e-3, math.log(self.planner.cost(self.space.shape(parent.plan)) / self.planner.cost(choice.shape))
+        )
 
     def floor(self, child: Candidate) -> float:
         """The drop that no training removes: the allowance for a finite val split."""
@@ -96,16 +102,19 @@ class Descent:
 
     def reach(self, child: Candidate, seconds: float) -> float:
         """The largest drop now that this much more training would bring within the limit."""
-        return self.floor(child) + (self.limit - self.floor(child)) * (1 + max(seconds, 0) / child.trained) ** DECAY
+        return (
+            self.floor(child)
+            + (self.limit - self.floor(child)) * (1 + max(seconds, 0) / child.trained) ** DECAY
+        )
 
     def attempt(self, study: Study, choice: Choice, seconds: float) -> Trial:
         start = study.repaired(plan := self.planner.plan(study, choice))
         return Trial(choice, start, self.shop.make(start, plan, RECIPES[self.recipe], seconds))
 
     def scouted(self, original: Candidate, study: Study) -> Candidate | None:
-        """Deep cuts first. A small network trains so much faster that it can pass where a light cut has not yet."""
+        """Deep cuts first: a small network trains so fast that it can pass sooner than a light cut."""
         usual, shape = self.recipe, self.space.shape(original.plan)
-        for step, self.recipe in SCOUTS:  # noqa: B020
+        for step, self.recipe in SCOUTS:
             progress.status("trying a deep cut")
             if not self.affords(6) or not (choice := self.planner.leap(study, shape, step)):
                 break
@@ -120,13 +129,13 @@ class Descent:
         return None
 
     def trials(self, parent: Candidate, study: Study, best: Choice, others: dict[Kind, Choice]) -> Trial:
-        """A short recovery for the predicted best, and for rivals that test what the predictors cannot know."""
+        """A short recovery for the predicted best, and for rivals that test the predictors."""
         progress.status("trying cuts")
         if not self.planner.weighed and self.affords(10):
             best = self.planner.weigh_orders(study, best)
         leader = self.attempt(study, best, self.trial_seconds)
         self.rounds += 1
-        for kind in ("size", "recipe" if self.rounds % 2 else "depth"):
+        for kind in ("size", "recipe" if self.rounds in (1, 3) else "depth"):
             if self.rivals_seconds <= 0 or not self.affords(8):
                 break
             began = time.monotonic()
@@ -141,7 +150,7 @@ class Descent:
         return leader
 
     def beats(self, rival: Trial, leader: Trial, parent: Candidate) -> bool:
-        """By loss added for the speed gained, since steps are coarse and one of them may have gone further."""
+        """By loss added for the speed gained, since one of them may have gone further."""
         added = np.array([trial.result.verdict.loss - parent.verdict.loss for trial in (rival, leader)])
         if added.min() <= 0:
             return added[0] < added[1]
@@ -153,8 +162,7 @@ class Descent:
         self.bolder = self.recipe == 0 or (self.bolder and self.recipe < len(RECIPES) - 1)
         recipe = self.recipe + (1 if self.bolder else -1)
         result = self.shop.make(leader.start, leader.result.plan, RECIPES[recipe], self.trial_seconds)
-        # A short trial flatters the gentler recipe.
-        if result.verdict.loss < leader.result.verdict.loss * (1 if self.bolder else 0.9):
+        if CLEARLY * result.verdict.loss < leader.result.verdict.loss:
             self.recipe = recipe
             return replace(leader, result=result)
         self.bolder = not self.bolder
@@ -170,11 +178,15 @@ class Descent:
             if bout and child.drop > self.reach(child, 3 * room) and share < 1:
                 break
             excess = (child.drop - self.floor(child)) / max(self.limit - self.floor(child), 0.01)
-            seconds = float(np.clip(child.trained * excess ** (1 / DECAY), 1.5 * child.trained, 12 * child.trained))
+            seconds = float(
+                np.clip(child.trained * excess ** (1 / DECAY), 1.5 * child.trained, 12 * child.trained)
+            )
             seconds = room if room < 1.5 * seconds else seconds
             progress.status(f"recovering from a drop of {child.drop:.1f}")
             longer = self.shop.make(child.network, child.plan, RECIPES[self.recipe], seconds)
             if longer.verdict.loss > child.verdict.loss and longer.drop > child.drop:  # training can hurt
-                longer, self.recipe = child, max(0, self.recipe - 1)
+                if seconds > 4 * self.trial_seconds or longer.verdict.loss > CLEARLY * child.verdict.loss:
+                    self.recipe = max(0, self.recipe - 1)
+                longer = child
             child = replace(longer, trained=child.trained + seconds)
         return child

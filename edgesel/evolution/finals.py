@@ -34,7 +34,9 @@ def time_entries(run: Run, target: Target, entries: Sequence[Entry], seconds: fl
         for number in sorted(set(sizes // TOGETHER_BYTES) or {0})
     ]
     for group in groups:
-        timings = target.time([timeable(target, stored_model(run, entry)) for entry in group], seconds / len(groups))
+        timings = target.time(
+            [timeable(target, stored_model(run, entry)) for entry in group], seconds / len(groups)
+        )
         for entry, timing in zip(group, timings, strict=True):
             ratio, error = speedup(dict(timings[0]), dict(timing))
             measured = {
@@ -59,14 +61,18 @@ def check_on_target(run: Run, target: Target, val: Examiner) -> None:
         model = stored_model(run, entry)
         inputs = val.split.inputs(np.arange(count), card_in(model).preprocessing)
         singly = [tuple(np.ascontiguousarray(x[index : index + 1]) for x in inputs) for index in range(count)]
-        there = [np.concatenate(parts) for parts in zip(*target.run(with_batch_of_one(model), singly), strict=True)]
+        there = [
+            np.concatenate(parts) for parts in zip(*target.run(with_batch_of_one(model), singly), strict=True)
+        ]
         errors = [
             np.linalg.norm(ours.astype(float) - theirs) / (np.linalg.norm(ours.astype(float)) + 1e-12)
             for ours, theirs in zip(Runtime(model)(inputs), there, strict=True)
         ]
         if np.max(errors) <= MOST_ERROR[entry.precision]:
             return
-        problem = f"{entry.id} gives other outputs on {target.device.name} than here ({np.max(errors):.0%} apart)."
+        problem = (
+            f"{entry.id} gives other outputs on {target.device.name} than here ({np.max(errors):.0%} apart)."
+        )
         if entry.id == ORIGINAL:
             raise TargetError(f"{problem} Check the board's onnxruntime.")
         progress.note(f"{problem} It is ruled out.")

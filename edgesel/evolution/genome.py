@@ -38,10 +38,9 @@ class Genome:
         space = latency.space
         self.latency, self.parent, self.sizes, self.damage = latency, parent, sizes, damage
         self.precisions, self.orders = list(damage.precisions), list(damage.curves)
-        choices = space.widths(min(map(latency.step, self.precisions)))
+        steps = space.widths(min(map(latency.step, self.precisions)))
         choices = [
-            [held, *options[options < held][::-1]]
-            for held, options in zip(parent.widths, choices, strict=True)
+            [held, *options[options < held][::-1]] for held, options in zip(parent.widths, steps, strict=True)
         ]
         longest = max(map(len, choices), default=1)
         self.widths = np.array([row + row[-1:] * (longest - len(row)) for row in choices], int).reshape(

@@ -62,9 +62,10 @@ class LatencyModel:
             for sample in reversed(self.profile.samples)
             if sample.shape.precision == precision
         }
-        times = [timed.get(shape.widths) for shape in step_shapes(self.space, precision, None)]
-        if None in times:
+        wanted = [shape.widths for shape in step_shapes(self.space, precision, None)]
+        if not timed.keys() >= set(wanted):
             return STEPS[0]
+        times = [timed[widths] for widths in wanted]
         saved = dict(zip(STEPS, times[0] - np.array(times[1:]), strict=True))
         step = STEPS[0]
         for finer in STEPS[1:]:

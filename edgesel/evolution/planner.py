@@ -26,9 +26,18 @@ LEAP_BY_AREA, LEAP_RATES = 0.85, np.array([1.0, 0.25, 0.0])
 
 
 class Planner:
-    def __init__(self, latency: LatencyModel, target: Target | None, minimize: Objective, orders: Sequence[Criterion], seed: int) -> None:
+    def __init__(
+        self,
+        latency: LatencyModel,
+        target: Target | None,
+        minimize: Objective,
+        orders: Sequence[Criterion],
+        seed: int,
+    ) -> None:
         self.latency, self.space, self.target = latency, latency.space, target
-        self.precisions: dict[Precision, float] = {}  # the original's loss at each one that is worth searching
+        self.precisions: dict[
+            Precision, float
+        ] = {}  # the original's loss at each one that is worth searching
         self.objective = LATENCY if minimize == "latency" else PARAMETERS
         self.orders = dict.fromkeys(orders, 1.0)  # measured cost over predicted cost
         self.random = np.random.default_rng(seed)
@@ -43,13 +52,18 @@ class Planner:
         return float(self.space.workload(None).parameters(*genes(self.space, [shape]))[0])
 
     def propose(self, study: Study, parent: Shape, step: float) -> tuple[Choice, dict[Kind, Choice]] | None:
-        """The best child that costs `step` times less, and the best that differ from it in size and in depth."""
+        """The best child that costs `step` times less, and the best of another size and another depth."""
         sizes = self._sizes(parent, 0.85 / step)
-        sizes = [sizes[index] for index in np.unique(np.linspace(0, len(sizes) - 1, MOST_SIZES).round().astype(int))]
+        sizes = [
+            sizes[index]
+            for index in np.unique(np.linspace(0, len(sizes) - 1, MOST_SIZES).round().astype(int))
+        ]
         goal, damage = self.cost(parent) / step, self._damage(study, parent)
         same_size = Genome(self.latency, parent, sizes[:1], damage)
         by_widths = same_size.objectives(np.array(greedy_rows(same_size, self.objective, goal)))
-        prices = by_widths[:, LOSS] / np.log(np.maximum(self.cost(parent) / by_widths[:, self.objective], 1.001))
+        prices = by_widths[:, LOSS] / np.log(
+            np.maximum(self.cost(parent) / by_widths[:, self.objective], 1.001)
+        )
         nearest = by_widths[:, self.objective] <= max(goal, by_widths[:, self.objective].min())
         self._units[RESOLUTION] = 2 * max(prices[nearest].min(), 1e-9)
 
@@ -58,11 +72,16 @@ class Planner:
         if rows is None:
             return None
         depths = rows[:, genome.branches].sum(1)
-        differing: dict[Kind, np.ndarray] = {"size": rows[:, SIZE] != rows[0, SIZE], "depth": np.abs(depths - depths[0]) >= max(1, depths[0] / 3)}
-        return genome.choice(rows[0]), {kind: genome.choice(rows[found][0]) for kind, found in differing.items() if found.any()}
+        differing: dict[Kind, np.ndarray] = {
+            "size": rows[:, SIZE] != rows[0, SIZE],
+            "depth": np.abs(depths - depths[0]) >= max(1, depths[0] / 3),
+        }
+        return genome.choice(rows[0]), {
+            kind: genome.choice(rows[found][0]) for kind, found in differing.items() if found.any()
+        }
 
     def leap(self, study: Study, parent: Shape, step: float) -> Choice | None:
-        """A cut too deep for the predictors, by rule of thumb: mostly resolution, then depth, which trains fastest."""
+        """A cut too deep for the predictors, by rule of thumb: mostly resolution, then depth."""
         size = self._sizes(parent, step**-LEAP_BY_AREA)[-1]
         damage = replace(self._damage(study, parent), rates=LEAP_RATES)
         rows = self._evolved(genome := Genome(self.latency, parent, [size], damage), step)
@@ -72,20 +91,28 @@ class Planner:
         return self.space.sizes(parent.size, least_area) if self.objective == LATENCY else [parent.size]
 
     def _damage(self, study: Study, parent: Shape) -> Damage:
-        curves = {order: [curve * ratio for curve in study.curves(order)] for order, ratio in self.orders.items()}
-        precisions = {name: max(0.0, loss - self.precisions[parent.precision]) for name, loss in self.precisions.items()}
+        curves = {
+            order: [curve * ratio for curve in study.curves(order)] for order, ratio in self.orders.items()
+        }
+        precisions = {
+            name: max(0.0, loss - self.precisions[parent.precision]) for name, loss in self.precisions.items()
+        }
         return Damage(curves, study.branches, self.rates, precisions)
 
     def _evolved(self, genome: Genome, step: float) -> np.ndarray | None:
         """An optimiser seeks out the latency model's errors, so its winner is timed before it is believed."""
         for _ in range(MOST_REFITS):
-            rows = evolve(genome, self.objective, self.cost(genome.parent) / step, int(self.random.integers(2**31)))
+            rows = evolve(
+                genome, self.objective, self.cost(genome.parent) / step, int(self.random.integers(2**31))
+            )
             shape = genome.choice(rows[0]).shape
             if not self.target or self.objective != LATENCY:
                 break
             predicted = self.cost(shape)
             measured, parent = time_shapes(self.latency, self.target, [shape, genome.parent])
-            if abs(np.log(measured / parent * self.cost(genome.parent) / predicted)) < max(0.03, 0.2 * np.log(step)):
+            if abs(np.log(measured / parent * self.cost(genome.parent) / predicted)) < max(
+                0.03, 0.2 * np.log(step)
+            ):
                 break
         return rows if self.cost(shape) < 0.99 * self.cost(genome.parent) else None
 
@@ -98,19 +125,29 @@ class Planner:
         gap = (winner.cuts - loser.cuts) * self._units
         if gap[index]:
             tie = (gap[index] * self.rates[index] - gap @ self.rates) / gap[index]
-            moved = min(tie, self.rates[index]) / MARGIN if gap[index] > 0 else max(tie, self.rates[index]) * MARGIN
+            moved = (
+                min(tie, self.rates[index]) / MARGIN
+                if gap[index] > 0
+                else max(tie, self.rates[index]) * MARGIN
+            )
             self.rates[index] = np.clip(moved, self.rates[index] / 3, self.rates[index] * 3)
 
     def weigh_orders(self, study: Study, choice: Choice) -> Choice:
-        """The cost curves are the saliency order's own yardstick, so the orders are compared by measurement."""
+        """By measurement, because the cost curves are the saliency order's own yardstick."""
         shape = choice.shape.model_copy(update={"size": study.plan.size})
         removed = np.array([len(group.tokens) for group in study.groups]) - shape.widths
         if len(self.orders) == 1 or not removed.any():
             return choice
         self.weighed = True
         plans = {order: self.plan(study, replace(choice, shape=shape, order=order)) for order in self.orders}
-        measured = {order: study.lessons.loss_of(study.refitted(plan), 2 * len(study.few)) for order, plan in plans.items()}
-        predicted = {order: 1e-12 + sum(curve[n] for curve, n in zip(study.curves(order), removed, strict=True)) for order in plans}
+        measured = {
+            order: study.lessons.loss_of(study.refitted(plan), 2 * len(study.few))
+            for order, plan in plans.items()
+        }
+        predicted = {
+            order: 1e-12 + sum(curve[n] for curve, n in zip(study.curves(order), removed, strict=True))
+            for order in plans
+        }
         best = min(measured, key=measured.__getitem__)
         self.orders = {
             order: (loss + 1e-12) / (measured[best] + 1e-12) * predicted[best] / predicted[order]

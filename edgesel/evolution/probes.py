@@ -44,7 +44,7 @@ def random_shapes(
         yield Shape(
             widths=tuple(widths),
             dropped=tuple(dropped),
-            size=sizes[random.integers(len(sizes))],
+            size=sizes[int(random.integers(len(sizes)))],
             precision=precision,
         )
 

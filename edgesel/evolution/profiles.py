@@ -34,7 +34,9 @@ def cached_profile(space: Space, device: Device) -> Profile:
     profile = Profile(model=space.signature, device=device)
     if device.remote:
         with suppress(OSError, ValidationError):
-            profile.samples = _usable(space, Profile.model_validate_json(_cache(space, device).read_bytes()).samples)
+            profile.samples = _usable(
+                space, Profile.model_validate_json(_cache(space, device).read_bytes()).samples
+            )
     return profile
 
 
@@ -53,7 +55,11 @@ def bundle_probes(space: Space) -> tuple[dict[str, bytes], dict]:
         for step in (16, 4):
             shapes += islice(random_shapes(space, space.spread_of_sizes(), precision, step, step), BUNDLED)
     named = {f"probe {number}": shape for number, shape in enumerate(shapes, 1)}
-    attachment = {"version": VERSION, "model": space.signature, "shapes": {name: shape.model_dump() for name, shape in named.items()}}
+    attachment = {
+        "version": VERSION,
+        "model": space.signature,
+        "shapes": {name: shape.model_dump() for name, shape in named.items()},
+    }
     return {name: probe(space, shape, symmetric=False) for name, shape in named.items()}, attachment
 
 
@@ -67,8 +73,15 @@ def read_profile(path: str, space: Space, threads: int | None) -> Profile:
     if attachment["model"] != space.signature:
         raise InputError(f"{path} was timed for another model or input size. {cure}")
     if threads not in (None, results.device.threads):
-        raise InputError(f"{path} was timed with {results.device.threads} threads. Leave out --threads, or time it again.")
-    if problems := [problem for timing in results.timings.values() for problem in timing.problems if "rottl" in problem]:
+        raise InputError(
+            f"{path} was timed with {results.device.threads} threads. Leave out --threads, or time it again."
+        )
+    if problems := [
+        problem for timing in results.timings.values() for problem in timing.problems if "rottl" in problem
+    ]:
         raise InputError(f"{path} is not a clean profile: {problems[0]} Run the bundle again.")
-    samples = [Sample(shape=attachment["shapes"][name], ms=min(timing.rounds_ms)) for name, timing in results.timings.items()]
+    samples = [
+        Sample(shape=attachment["shapes"][name], ms=min(timing.rounds_ms))
+        for name, timing in results.timings.items()
+    ]
     return Profile(model=space.signature, device=results.device, samples=_usable(space, samples))

@@ -27,7 +27,9 @@ class Candidate:
         return max(self.verdict.drop.measured, self.verdict.drop.cautious)
 
 
-def realise(shipping: Shipping, examiner: Examiner, start: Network, plan: Plan, recipe: Recipe, seconds: float) -> Candidate:
+def realise(
+    shipping: Shipping, examiner: Examiner, start: Network, plan: Plan, recipe: Recipe, seconds: float
+) -> Candidate:
     network = distil_for_seconds(start, shipping.lessons, recipe, seconds)
     if not all(weight.isfinite().all() for weight in network.parameters()):
         network = start

@@ -31,13 +31,21 @@ class Shipping:
         images = self.lessons.split.inputs(self.lessons.pool[:CALIBRATION_IMAGES], network.card.preprocessing)
         return [[x[index : index + 1] for x in images] for index in range(len(images[0]))]
 
-    def _variants(self, network: Network, model: onnx.ModelProto, options: Sequence[int]) -> list[onnx.ModelProto]:
+    def _variants(
+        self, network: Network, model: onnx.ModelProto, options: Sequence[int]
+    ) -> list[onnx.ModelProto]:
         quantiser = Quantiser(model, self.symmetric)
-        ranges = activation_ranges(model, quantiser.activations(), self._examples(network)) if quantiser.layers else {}
+        ranges = (
+            activation_ranges(model, quantiser.activations(), self._examples(network))
+            if quantiser.layers
+            else {}
+        )
         return [at_precision(quantiser.quantise(ranges, count), network.card, "int8") for count in options]
 
     def convert(self, network: Network, precision: Precision) -> onnx.ModelProto:
-        model = verified_onnx(network, self.lessons.split.inputs(self.lessons.pool[:3], network.card.preprocessing))
+        model = verified_onnx(
+            network, self.lessons.split.inputs(self.lessons.pool[:3], network.card.preprocessing)
+        )
         if precision == "int8":
             return self._variants(network, model, [self.float_layers])[0]
         return at_precision(model, network.card, precision)
@@ -49,7 +57,10 @@ class Shipping:
         variants = self._variants(network, reference, options)
 
         def outputs(model: onnx.ModelProto) -> list[torch.Tensor]:
-            return [torch.from_numpy(np.concatenate(parts)) for parts in zip(*Runtime(model).map(examples), strict=True)]
+            return [
+                torch.from_numpy(np.concatenate(parts))
+                for parts in zip(*Runtime(model).map(examples), strict=True)
+            ]
 
         wanted = outputs(reference)
         errors = np.array([task.distance(outputs(variant), wanted, None) for variant in variants])

@@ -53,10 +53,11 @@ class Space:
         preprocessing = self.channels.network.card.preprocessing
         if not self._recapture or not preprocessing:
             return [None]
-        side = min(preprocessing.size)
-        step = 2 ** max(1, (side // 8).bit_length() - 1)
-        least = max(SMALLEST_SIDE, side * SMALLEST_SHARE)
-        sides = [short for short in range((side - 1) // step * step, 0, -step) if short >= least]
+        side = short = min(preprocessing.size)
+        coarsest, sides = 2 ** max(1, (side // 8).bit_length() - 1), []
+        while short > max(SMALLEST_SIDE, side * SMALLEST_SHARE):
+            step = min(coarsest, 2 ** max(1, (short - 1).bit_length() - 3))  # finer as the image shrinks
+            sides.append(short := (short - 1) // step * step)
         height, width = preprocessing.size
         return [
             None,
@@ -64,13 +65,10 @@ class Space:
         ]
 
     def sizes(self, start: Size = None, least_area: float = 0.0) -> list[Size]:
-        """`start`, and the smaller sizes that the model accepts down to a share of its area."""
+        """`start`, the next size, and others down to a share of its area: those that the model accepts."""
         ladder = self._ladder[self._ladder.index(start) :]
-        return [
-            size
-            for size in ladder
-            if self.area(size) >= least_area * self.area(start) and self.accepts(size)
-        ]
+        near = [size for size in ladder[2:] if self.area(size) >= least_area * self.area(start)]
+        return [size for size in ladder[:2] + near if self.accepts(size)]
 
     def spread_of_sizes(self) -> list[Size]:
         """A few from the largest to the smallest, for timing probes: each costs a capture."""

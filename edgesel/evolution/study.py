@@ -65,7 +65,9 @@ class Study:
         return keep
 
     def refitted(self, plan: Plan) -> Network:
-        weights = least_squares(self.network, self.channels, self.held, self.channels.mask(plan), self.statistics)
+        weights = least_squares(
+            self.network, self.channels, self.held, self.channels.mask(plan), self.statistics
+        )
         return self.space.build(plan, weights, self.plan)
 
     def repaired(self, plan: Plan) -> Network:

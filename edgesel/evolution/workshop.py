@@ -37,13 +37,21 @@ class Workshop:
 
     def make(self, start: Network, plan: Plan, recipe: Recipe, seconds: float) -> Candidate:
         began = time.monotonic()
-        candidate = self.executor.submit(realise, self.shipping, self.examiner, start, plan, recipe, seconds).result()
+        candidate = self.executor.submit(
+            realise, self.shipping, self.examiner, start, plan, recipe, seconds
+        ).result()
         self.overhead = max(0, time.monotonic() - began - seconds)
-        progress.debug(f"{self.left:.0f} {plan.size} {plan.precision} dropped {len(plan.dropped)} x{self.latency.predict(self.latency.space.whole.model_copy(update={'precision':plan.precision})) / self.latency.predict(self.latency.space.shape(plan)):.2f} r{recipe.rate} t{seconds:.0f} fl{self.shipping.float_layers} loss {candidate.verdict.loss:.3f} drop {candidate.verdict.drop.measured:.2f} {candidate.verdict.drop.cautious:.2f} oh {self.overhead:.1f} made {self.shipping.lessons.made}")
+        progress.debug(
+            f"{self.left:.0f} {plan.size} {plan.precision} dropped {len(plan.dropped)} x{self.latency.predict(self.latency.space.whole.model_copy(update={'precision': plan.precision})) / self.latency.predict(self.latency.space.shape(plan)):.2f} r{recipe.rate} t{seconds:.0f} fl{self.shipping.float_layers} loss {candidate.verdict.loss:.3f} drop {candidate.verdict.drop.measured:.2f} {candidate.verdict.drop.cautious:.2f} oh {self.overhead:.1f} made {self.shipping.lessons.made}"
+        )
         return candidate
 
     def converted(self, network: Network, plan: Plan) -> Candidate:
-        model = self.shipping.tune(network, self.target) if plan.precision == "int8" else self.shipping.convert(network, plan.precision)
+        model = (
+            self.shipping.tune(network, self.target)
+            if plan.precision == "int8"
+            else self.shipping.convert(network, plan.precision)
+        )
         return Candidate(network, plan, model, self.examiner.verdict(model))
 
     def settled(self, child: Candidate) -> Candidate:
@@ -65,15 +73,24 @@ class Workshop:
         run, original = self.run, self.run.entries.get(ORIGINAL)
         if self.target:
             (ms,) = time_models(self.target, [child.model])
-            timing = {"latency_ms": ms, "speedup": (original and original.latency_ms or ms) / ms}
+            timing = {"latency_ms": ms, "speedup": ((original and original.latency_ms) or ms) / ms}
         else:
             ms = self.latency.predict(self.latency.space.shape(child.plan))
             timing = {"predicted_latency_ms": ms}
         taken = {entry.network for entry in run.entries.values()}
         name = name or next(free for number in count(1) if (free := f"p{number}") not in taken)
-        entry = record(run, name, child.network, child.plan, child.model, child.verdict, order=order, **timing)
+        entry = record(
+            run, name, child.network, child.plan, child.model, child.verdict, order=order, **timing
+        )
         passed = within(entry, run.max_drop)
         size = "{}x{}, ".format(*entry.input_size) if entry.input_size else ""
-        fault = "over the limit" if child.verdict.drop.measured > run.max_drop else "too close to the limit to trust"
-        progress.note(f"{entry.id}: {size}{entry.parameters:,} parameters, {ms:.3g} ms, {entry.val_accuracy:.2f} on val{'' if passed else f' ({fault})'}")
+        fault = (
+            "over the limit"
+            if child.verdict.drop.measured > run.max_drop
+            else "too close to the limit to trust"
+        )
+        progress.note(
+            f"{entry.id}: {size}{entry.parameters:,} parameters, {ms:.3g} ms, {entry.val_accuracy:.2f} on val"
+            + ("" if passed else f" ({fault})")
+        )
         return passed

@@ -96,7 +96,9 @@ def gather(
     watched: dict[str, Tensor] = {}
 
     def quota(width: int, taps: int = 1) -> int:
-        return math.ceil(max(LEAST_SAMPLES, SAMPLES_PER_INPUT * width / taps) / taps**0.5 * len(inputs[0]) / images)
+        return math.ceil(
+            max(LEAST_SAMPLES, SAMPLES_PER_INPUT * width / taps) / taps**0.5 * len(inputs[0]) / images
+        )
 
     def by_channel(name: str, tensor: Tensor) -> Tensor:
         return tensor.detach().movedim(channels.layouts[name].axis, -1)
@@ -105,7 +107,9 @@ def gather(
         if node.name in dense:
             patches = _patches(node, args["input"].detach(), args["weight"].shape[2:])
             leading = patches.ndim - args["weight"].ndim + 1
-            rows["patches", node.name].append(_sample(patches, leading, quota(args["weight"][0].numel(), _taps(args["weight"]))))
+            rows["patches", node.name].append(
+                _sample(patches, leading, quota(args["weight"][0].numel(), _taps(args["weight"])))
+            )
         for key in {"weight", "bias"} & args.keys() if node.kind in LAYERS else ():
             args[key] = None if args[key] is None else args[key].detach()
         result = execute(node, args)
@@ -137,7 +141,11 @@ def gather(
                 rows["costs", name].append((value * gradient).square().sum(0, keepdim=True) / (2 * images))
     return Statistics(
         {
-            name: _summarise(torch.cat(rows.pop(("patches", name))), torch.cat(rows.pop(("gradients", name))), _taps(weights[dense[name].reads[1]]))
+            name: _summarise(
+                torch.cat(rows.pop(("patches", name))),
+                torch.cat(rows.pop(("gradients", name))),
+                _taps(weights[dense[name].reads[1]]),
+            )
             for name in dense
         },
         {name: torch.cat(parts).sum(0) for (kind, name), parts in rows.items() if kind == "costs"},
@@ -156,7 +164,10 @@ def _summarise(patches: Tensor, gradients: Tensor, taps: int) -> LayerStatistics
         columns = table.mT.flatten(0, 1)
         covariance = _second_moment(columns, 0.002 + 0.05 * columns.shape[1] / len(patches))
         across = _second_moment(table.flatten(0, 1), 0.01)
-        roots = (torch.linalg.cholesky(m).T for m in (across / across.diagonal().mean(), _second_moment(gradients, 0.01) / 2))
+        roots = (
+            torch.linalg.cholesky(m).T
+            for m in (across / across.diagonal().mean(), _second_moment(gradients, 0.01) / 2)
+        )
         return LayerStatistics(mean, covariance, *roots)
 
 

@@ -1,10 +1,12 @@
-"""The network that `edgesel demo` trains: small enough to learn in seconds, with some width and depth to spare."""
+"""The network that `edgesel demo` trains: quick to learn, with some width and depth to spare."""
 
 from torch import Tensor, nn
 
 
 def _unit(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
-    return nn.Sequential(nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU())
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()
+    )
 
 
 class DemoCNN(nn.Module):

@@ -18,18 +18,24 @@ from edgesel.training.muon import Muon
 
 BATCH_SIZE, DENSE_BATCH_SIZE = 32, 4  # a dense output is thousands of examples an image
 ADAM_RATE = 0.3  # of the matrices' rate, for biases and gains
-LIGHT_RATE = 4e-4
+LIGHT_RATE = 3e-4
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """A light cut wants small steps on the folded network; a deep one wants BatchNorm back and large steps."""
+    """A light cut wants small steps on the folded network; a deep one, BatchNorm and large steps."""
 
     rate: float  # each step's size, as a share of the weights'
     batch_norm: bool
 
 
-RECIPES = (Recipe(1.3e-4, False), Recipe(LIGHT_RATE, False), Recipe(1.2e-3, False), Recipe(4e-3, True), Recipe(1.2e-2, True))
+RECIPES = (
+    Recipe(1e-4, False),
+    Recipe(LIGHT_RATE, False),
+    Recipe(1.2e-3, False),
+    Recipe(4e-3, True),
+    Recipe(1.2e-2, True),
+)
 
 
 def distil(network: Network, lessons: Lessons, recipe: Recipe, done: Callable[[int], float]) -> Network:

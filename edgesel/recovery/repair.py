@@ -33,7 +33,9 @@ def least_squares(
         new = torch.zeros_like(old)
         new[..., kept] = old[..., kept] + old[..., ~kept] @ prediction.T
         weights[weight_name] = like(weight, new.mT.reshape(weight.shape))
-        weights[bias_name] = like(weights[bias_name], weights[bias_name] + (old - new).mT.flatten(1) @ seen.mean)
+        weights[bias_name] = like(
+            weights[bias_name], weights[bias_name] + (old - new).mT.flatten(1) @ seen.mean
+        )
     return weights
 
 

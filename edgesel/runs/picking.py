@@ -38,8 +38,8 @@ def pick_entry(
             min(cost(e, what)[0] for e in run.entries.values()) for what in ("latency", "parameters")
         )
         raise InputError(
-            f"No model in {run.path} meets those limits. Its fastest takes {fastest:.3g} ms, and its smallest has "
-            f"{smallest:,} parameters. Loosen a limit, or search again with a larger --max-drop."
+            f"No model in {run.path} meets those limits. Its fastest takes {fastest:.3g} ms, and its "
+            f"smallest has {smallest:,} parameters. Loosen a limit, or search with a larger --max-drop."
         )
     if max_drop is not None:
         return choose(entries, max_drop, run.manifest.options.get("minimize", "latency"))

@@ -12,7 +12,7 @@ from torch import Tensor
 from edgesel.core.metrics import Measure
 from edgesel.training.supervised import mixed_precision
 
-LABEL_SHARE = 0.3
+LABEL_SHARE = 0.5
 SOFTENED_SPREAD = 1.5  # the deviation of the logits once divided by the temperature
 MOST_PIXELS = 4096  # per image in a dense loss; neighbours say the same
 
@@ -27,7 +27,7 @@ class Task(ABC):
         return outputs[0]
 
     def autocast(self, device: torch.device) -> torch.autocast:
-        """Full precision, unless the task is known to bear less: bfloat16 rounds a box to the nearest pixels."""
+        """Full precision, unless the task is known to bear less: bfloat16 moves a box by pixels."""
         return torch.autocast(device.type, enabled=False)
 
     @abstractmethod
@@ -84,8 +84,9 @@ class Classes(Task):
         logits, target = self.logits(outputs), self.logits(taught)
         ours, theirs = (F.log_softmax(scores / self.temperature, 1) for scores in (logits, target))
         loss = (theirs.exp() * (theirs - ours)).sum(1).mean() * self.temperature**2
-        if labels is not None:
-            loss = loss + LABEL_SHARE * F.cross_entropy(logits, labels)
+        if labels is not None:  # half as soft, or a few confident mistakes would decide it
+            mistakes = F.cross_entropy(2 * logits / self.temperature, labels)
+            loss = loss + LABEL_SHARE * mistakes * self.temperature**2
         for extra, wanted in zip(outputs[1:], taught[1:], strict=True):
             if extra.is_floating_point():
                 loss = loss + F.mse_loss(extra.float(), wanted) / wanted.square().mean().clamp_min(1e-12)
@@ -96,11 +97,7 @@ class Classes(Task):
         ours, theirs = (F.log_softmax(self.logits(scores), 1).std(1).mean() for scores in (outputs, taught))
         ratio = theirs / ours.clamp_min(1e-6)
         first = outputs[0] ** ratio if self.probabilities else outputs[0] * ratio
-        distance = super().distance([first, *outputs[1:]], taught, None)
-        if labels is not None:  # softened, or a few confident mistakes would decide it
-            softened = 2 * self.logits([first]).nan_to_num() / self.temperature
-            distance += 0.5 * self.temperature**2 * float(F.cross_entropy(softened, labels))
-        return distance
+        return super().distance([first, *outputs[1:]], taught, labels)
 
     def jitter(self, outputs: Sequence[Tensor]) -> Tensor:
         logits = self.logits(outputs)

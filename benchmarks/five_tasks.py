@@ -1,0 +1,25 @@
+"""The five classifiers that the benchmarks share, and where their data is."""
+
+import argparse
+from pathlib import Path
+
+DATA = {
+    "neu_mobilenetv2": "neu",
+    "imagenette_resnet18": "imagenette",
+    "imagenette_mobilenetv2": "imagenette",
+    "imagenette_mobilenetv3": "imagenette",
+    "cifar10_resnet56": "cifar10.npz",
+}
+
+
+def task_parser(description):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("tasks", type=Path, help="a Python file with one factory per task")
+    parser.add_argument("sets", type=Path, help="the folder that holds the data sets")
+    parser.add_argument("--only", nargs="+", choices=DATA, default=list(DATA))
+    return parser
+
+
+def tasks_in(arguments):
+    """(name, MODEL, DATA) for each task asked for."""
+    return [(name, f"{arguments.tasks}:{name}", arguments.sets / DATA[name]) for name in arguments.only]

@@ -1,0 +1,159 @@
+"""The pieces of a search, each against an answer worked out another way."""
+
+from itertools import islice
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from edgesel.api.preparation import ModelOptions, prepare_job, prepare_model
+from edgesel.core.metrics import Accuracy
+from edgesel.evolution.genome import Damage, Genome
+from edgesel.evolution.latency import LatencyModel, Profile, genes, step_shapes
+from edgesel.evolution.nsga import LATENCY, LOSS, evolve, meeting, uniform_rows
+from edgesel.evolution.probes import random_shapes
+from edgesel.evolution.study import Study
+from edgesel.graph.plan import Plan
+from edgesel.ranking.costs import GroupCosts, Reader
+from edgesel.ranking.saliency import saliency_order
+from edgesel.recovery.distillation import RECIPES, distil
+from edgesel.recovery.lessons import Lessons
+from edgesel.runs.choosing import choose, front
+from edgesel.runs.records import Entry
+from edgesel.targets.connect import open_target
+from edgesel.training.depthwise import FastDepthwise
+
+
+@pytest.fixture(scope="module")
+def job(shapes):
+    return prepare_job(shapes.model, shapes.folder, ModelOptions(), seed=0)
+
+
+@pytest.fixture(scope="module")
+def study(job):
+    torch.manual_seed(0)
+    lessons = Lessons(job.original, job.task, job.data.train, 0)
+    lessons.prepare(0)
+    return Study(job.space, job.original, Plan(), lessons, 256)
+
+
+def pretend_ms(space, shape, step=16):
+    """A device whose time is its multiplications, with widths rounded up to `step`."""
+    padded = shape.model_copy(update={"widths": tuple(-(-width // step) * step for width in shape.widths)})
+    network = space.any_of(padded)
+    work = (
+        network.examples[n.name][0].numel() * network.weights[n.reads[1]][0].numel()
+        for n in network.graph.layers
+    )
+    return 0.01 + sum(work) * 1e-7
+
+
+def fitted(space, step=16):
+    with open_target("cpu", 1) as target:
+        latency = LatencyModel(space, Profile(model="", device=target.device))
+    shapes = [
+        *step_shapes(space, "fp32", None),
+        *islice(random_shapes(space, space.spread_of_sizes(), "fp32", step, 0), 40),
+    ]
+    latency.learn(shapes, [pretend_ms(space, shape, step) for shape in shapes])
+    return latency
+
+
+@pytest.mark.parametrize("step", [4, 8, 16])
+def test_the_latency_model_finds_a_devices_steps_and_predicts_unseen_shapes(job, step):
+    latency = fitted(job.space, step)
+    assert latency.step("fp32") == step
+    for shape in islice(random_shapes(job.space, job.space.sizes(), "fp32", step, 1), 10):
+        assert latency.predict(shape) == pytest.approx(pretend_ms(job.space, shape, step), rel=0.05)
+        assert (
+            job.space.workload(None).parameters(*genes(job.space, [shape]))[0] == job.space.any_of(shape).size
+        )
+
+
+def test_the_ga_meets_its_goal_with_less_loss_than_uniform_widths(job, study):
+    latency = fitted(job.space, 8)
+    damage = Damage({"saliency": study.curves("saliency")}, study.branches, np.ones(3), {"fp32": 0})
+    genome, goal = Genome(latency, job.space.whole, [None], damage), latency.predict(job.space.whole) / 3
+    found, uniform = genome.objectives(
+        np.array(
+            [evolve(genome, LATENCY, goal, 0)[0], meeting(genome, uniform_rows(genome), LATENCY, goal)[0]]
+        )
+    )
+    assert found[LATENCY] <= goal and found[LOSS] < uniform[LOSS]
+
+
+def test_a_size_written_into_the_model_is_kept():
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.Flatten(), nn.Linear(8 * 30 * 30, 3))
+    assert prepare_model(model, ModelOptions(size=32)).space.sizes() == [None]
+
+
+def test_loss_curves_equal_least_squares_and_saliency_removes_a_copy_first():
+    random = torch.Generator().manual_seed(0)
+    inputs, weight = (
+        torch.randn(4000, 6, generator=random).double(),
+        torch.randn(3, 6, generator=random).double(),
+    )
+    inputs[:, 4] = inputs[:, 1] + 0.01 * inputs[:, 4]
+    group = GroupCosts(np.arange(6), [Reader(weight, (inputs.T @ inputs / 4000).inverse(), 1)], np.zeros(6))
+    order = saliency_order(group)
+    assert order[0] in (1, 4)
+    for removed in range(1, 6):
+        kept, wanted = inputs[:, order[removed:]], inputs @ weight.T
+        residual = wanted - kept @ torch.linalg.lstsq(kept, wanted).solution
+        assert group.curve(order)[removed] == pytest.approx(float(residual.square().sum() / 4000), rel=1e-6)
+
+
+@pytest.mark.parametrize("recipe", [RECIPES[1], RECIPES[3]])
+def test_repair_and_then_distillation_each_bring_a_cut_closer(job, study, recipe):
+    plan = job.channels.plan(study.keeping([8] * len(job.channels.groups), "magnitude"))
+    repaired = study.refitted(plan)
+    recovered = distil(repaired, study.lessons, recipe, lambda seen: seen / 2000)
+    losses = [study.lessons.loss_of(network, 256) for network in (job.space.build(plan), repaired, recovered)]
+    assert losses[0] > losses[1] > losses[2]
+    assert recovered.graph == repaired.graph
+
+
+@pytest.mark.parametrize(
+    ("kernel", "stride", "side"), [(3, 1, 8), (3, 2, 8), (3, 2, 7), (5, 2, 9), (7, 1, 5)]
+)
+def test_the_fast_depthwise_gradients_are_pytorchs(kernel, stride, side):
+    layer, x = (
+        nn.Conv2d(6, 6, kernel, stride, kernel // 2, groups=6),
+        torch.randn(2, 6, side, side, requires_grad=True),
+    )
+    with FastDepthwise():
+        fast = layer(x)
+    assert "Depthwise" in type(fast.grad_fn).__name__
+    for ours, theirs in zip(
+        *(torch.autograd.grad(y.square().sum(), [x, *layer.parameters()]) for y in (fast, layer(x))),
+        strict=True,
+    ):
+        torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
+
+
+def test_the_paired_error_matches_its_closed_form():
+    labels, logits = np.zeros(2000, int), np.tile([1.0, 0.0], (2000, 1))
+    worse = logits.copy()
+    worse[:40] = [0, 1]
+    drop = Accuracy().drop(*(Accuracy().score([([scores], labels)]) for scores in (logits, worse)))
+    assert drop.measured == pytest.approx(2)
+    assert drop.error == pytest.approx(100 * (0.02 * 0.98 / 2000) ** 0.5, rel=0.15)
+    assert drop.cautious > drop.measured
+
+
+def test_a_lucky_score_is_neither_chosen_nor_on_the_front():
+    def entry(name, ms, drop, cautious):
+        figures = {"latency_ms": ms, "val_drop": drop, "cautious_drop": cautious}
+        return Entry(id=name, network=name, parameters=int(ms), precision="fp32", input_size=None, **figures)
+
+    entries = [
+        entry("original", 9, 0, 0),
+        entry("safe", 5, 0.5, 0.9),
+        entry("beaten", 6, 0.6, 0.9),
+        entry("lucky", 3, 0.9, 1.4),
+        entry("over", 2, 3, 4),
+    ]
+    assert choose(entries, 1, "latency").id == "safe"
+    assert [each.id for each in front(entries, 1)] == ["original", "safe", "over"]
+    assert choose(entries, 1.5, "latency").id == "lucky"

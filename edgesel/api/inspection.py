@@ -82,7 +82,7 @@ def inspect(
         torch.random.fork_rng(),
     ):
         progress.status("reading the model")
-        subject = prepare_model(model, ModelOptions(weights, size, mean, std))
+        subject = prepare_model(model, ModelOptions(weights, size, mean, std), trained=False)
         advance(1)
         progress.status("timing probes")
         space, channels, network = subject.space, subject.channels, subject.original

@@ -40,7 +40,7 @@ class ModelOptions:
     std: Any = None
 
 
-def open_model(model: Model, options: ModelOptions) -> Source:
+def open_model(model: Model, options: ModelOptions, trained: bool = True) -> Source:
     """Any MODEL, including the files and folders that edgesel wrote."""
     if not isinstance(model, str | os.PathLike):
         return load_model(model, **vars(options))
@@ -49,7 +49,7 @@ def open_model(model: Model, options: ModelOptions) -> Source:
         return replace(load_model(load(path), **vars(options)), name=str(path))
     if is_trained(path):
         return replace(load_model(load_trained(path), **vars(options)), name=str(path))
-    return load_model(os.fspath(model), **vars(options))
+    return load_model(os.fspath(model), trained=trained, **vars(options))
 
 
 def _example(source: Source) -> tuple[list[Tensor], bool]:
@@ -96,8 +96,9 @@ def _subject(
     return Subject(source.name, source.module, Space(channels, recapture if resizable else None), notes)
 
 
-def prepare_model(model: Model, options: ModelOptions) -> Subject:
-    source = open_model(model, options)
+def prepare_model(model: Model, options: ModelOptions, *, trained: bool = True) -> Subject:
+    """`trained=False` is for jobs that need only its structure, so that they work offline."""
+    source = open_model(model, options, trained)
     inputs, is_image = _example(source)
     card = ModelCard(preprocessing=source.preprocessing if is_image else None, class_names=source.class_names)
     return _subject(source, inputs, card, resizable=True)

@@ -7,4 +7,4 @@ from edgesel.evolution.profiles import bundle_probes
 
 
 def probe_bundle(model: Model, **options: Any) -> tuple[dict[str, bytes], dict]:
-    return bundle_probes(prepare_model(model, ModelOptions(**options)).space)
+    return bundle_probes(prepare_model(model, ModelOptions(**options), trained=False).space)

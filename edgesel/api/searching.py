@@ -67,7 +67,7 @@ def search(
     check_destination(output, force=force, resume=resume)
     options, place = ModelOptions(weights, size, mean, std), choose_device(device)
     settings = {
-        "max_drop": max_drop,
+        "max_drop": float(max_drop),
         "minimize": minimize,
         "precision": precision,
         "keep_size": keep_size,

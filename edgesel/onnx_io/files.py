@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 import onnx
-import onnxsim
 from onnx import helper
 
 from edgesel.core.preprocessing import METADATA_KEY, ModelCard
@@ -21,10 +20,6 @@ def card_in(model: onnx.ModelProto) -> ModelCard:
 def labelled(model: onnx.ModelProto, card: ModelCard) -> onnx.ModelProto:
     helper.set_model_props(model, {METADATA_KEY: card.model_dump_json()})
     return model
-
-
-def simplified(model: onnx.ModelProto) -> onnx.ModelProto:
-    return labelled(onnxsim.simplify(model)[0], card_in(model))
 
 
 def with_batch_of_one(model: onnx.ModelProto) -> bytes:

@@ -4,15 +4,20 @@ from collections.abc import Sequence
 
 import numpy as np
 import onnx
+import onnxsim
 import torch
 
 from edgesel.core.errors import EdgeselError, gist
 from edgesel.graph.network import Network, mismatch
-from edgesel.onnx_io.files import simplified
+from edgesel.onnx_io.files import card_in, labelled
 from edgesel.onnx_io.running import Runtime
 from edgesel.onnx_io.writing import write_onnx
 
 TOLERANCE = 2e-3
+
+
+def simplified(model: onnx.ModelProto) -> onnx.ModelProto:
+    return labelled(onnxsim.simplify(model)[0], card_in(model))
 
 
 def verified_onnx(network: Network, inputs: Sequence[np.ndarray] | None = None) -> onnx.ModelProto:

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from edgesel.core import progress
 from edgesel.core.errors import EdgeselError, InputError
 from edgesel.core.files import refuse_to_overwrite, write_atomically
-from edgesel.onnx_io.files import with_batch_of_one
+from edgesel.onnx_io.files import card_in, labelled, with_batch_of_one
 from edgesel.runs.folder import Run, open_run
 from edgesel.runs.picking import pick_entry
 from edgesel.runs.records import Entry
@@ -57,6 +57,8 @@ def export(
     if run is None or (isinstance(run, str | os.PathLike) and not Path(run).expanduser().is_file()):
         opened = open_run(run)
         entry = pick_entry(opened, *limits)
+        if run is None:
+            progress.note(f"Exporting from {opened.path}, the latest run (of {opened.manifest.model}).")
         if not opened.manifest.chosen:
             progress.note(f"{opened.path} did not finish, so this is the best model verified so far.")
         if torch:
@@ -82,6 +84,8 @@ def export(
     else:
         model = _from_network(run)
 
+    if (card := card_in(model)).guessed:
+        labelled(model, card.model_copy(update={"preprocessing": None}))
     content = model.SerializeToString() if dynamic_batch else with_batch_of_one(model)
     written = onnx_format.load_from_string(content)
     opset = max(used.version for used in written.opset_import if not used.domain)

@@ -209,7 +209,7 @@ def _prepare(model: Any, data: Any, seed: int, **options: Any) -> tuple[str | No
 
 def _preprocessing(source: Source, splits: Data) -> Preprocessing | None:
     """Ready tensors decide the size themselves, and only one image has any preprocessing."""
-    if splits.resizable:
+    if splits.from_pictures:
         return None if source.example_inputs else source.preprocessing
     first, *others = splits.train.inputs(np.zeros(1, int), None)
     is_image = not others and first.ndim == 4 and first.shape[1] == source.preprocessing.channels

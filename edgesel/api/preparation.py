@@ -27,6 +27,7 @@ from edgesel.models.factories import find_object
 from edgesel.models.sources import Source, load_model
 from edgesel.models.trained import is_trained, load_trained
 from edgesel.runs.folder import MANIFEST, Result
+from edgesel.training.tasks import Classes
 
 Model = str | os.PathLike[str] | nn.Module
 Metric = str | Callable[[Any, Any], float]
@@ -81,8 +82,7 @@ def _subject(
 
     channels = proven_channels(captured(inputs, card))
     network = channels.network
-    dense = any(network.examples[name].shape[2:].numel() > 1 for name in network.graph.results)
-    resizable = resizable and card.preprocessing is not None and not dense
+    resizable = resizable and card.preprocessing is not None and not network.has_dense_output
     notes = [*source.notes]
     frozen = [
         group
@@ -133,12 +133,15 @@ def prepare_job(
         splits = open_data(data, seed=seed, class_names=source.class_names, classes=classes)
     else:
         splits = open_data(data, seed=seed, class_names=source.class_names)
-    if not splits.resizable:
+    if not splits.from_pictures:
         inputs = [
             torch.from_numpy(x).contiguous() for x in splits.train.inputs(np.zeros(EXAMPLE_BATCH, int), None)
         ]
         is_image = (
-            len(inputs) == 1 and inputs[0].ndim == 4 and inputs[0].shape[1] == source.preprocessing.channels
+            len(inputs) == 1
+            and inputs[0].ndim == 4
+            and inputs[0].is_floating_point()
+            and inputs[0].shape[1] == source.preprocessing.channels
         )
         source.preprocessing = (
             source.preprocessing.at((inputs[0].shape[2], inputs[0].shape[3]))
@@ -147,11 +150,14 @@ def prepare_job(
         )
     card = ModelCard(
         preprocessing=source.preprocessing if is_image else None,
+        guessed=not (splits.from_pictures or source.knows_normalisation),
         class_names=splits.class_names or source.class_names,
     )
-    subject = _subject(source, inputs, card, splits.resizable and not keep_size, device)
+    subject = _subject(source, inputs, card, not keep_size, device)
     task = choose_task(subject, splits, measure)
     job = Job(subject.name, subject.module, subject.space, subject.notes + splits.notes, splits, task)
+    if isinstance(task, Classes) and len(job.original.graph.results) > 1 and not measure:
+        job.notes.append("Only the first output is held to the limit. To cover the others, pass --metric.")
     for note in job.notes:
         progress.note(note)
     refuse_near_chance(job)

@@ -115,7 +115,8 @@ def _one_of(option: str, value: str, allowed: Sequence[str]) -> None:
 
 
 def _precisions(asked: str, device: Device, timed: bool) -> list[Precision]:
-    available = [precision for precision in device.precisions if timed or precision != "fp16"]
+    bundled = ("fp32",) if device.symmetric_int8 else ("fp32", "int8")  # what a profile's probes stand for
+    available = [precision for precision in device.precisions if timed or precision in bundled]
     if asked != "auto" and asked not in available:
         raise InputError(
             f"{device.name} cannot time {asked}. Choose --precision from auto, {', '.join(available)}."

@@ -56,6 +56,8 @@ def select(
     began, share = time.monotonic(), _parse_share(remove)
     if method not in get_args(Method):
         raise InputError(f"--method {method} is unknown. Choose from {', '.join(get_args(Method))}.")
+    if seed < 0:
+        raise InputError(f"--seed {seed} is out of range. Give 0 or more.")
     if retrain < 0:
         raise InputError(f"--retrain {retrain} is out of range. Give a number of epochs.")
     if lr is not None and not (retrain and 0 < lr < math.inf):
@@ -123,6 +125,8 @@ def _prepare(
             progress.note(note)
     else:
         subject = prepare_job(model, data, options, seed=seed, metric=metric, device=device)
+    if (card := subject.original.card).preprocessing and not card.guessed:
+        progress.note(f"Input: {card.preprocessing}.")
     if not subject.channels.groups:
         raise EdgeselError(f"No channel of {subject.name} can be removed. `edgesel inspect` says why.")
     return subject

@@ -12,7 +12,7 @@ from edgesel.core.metrics import ClassAgreement, OutputAgreement, OwnMetric, cla
 from edgesel.data.dataset import Data, Split
 from edgesel.evolution.job import Job, Subject
 from edgesel.graph.network import Network
-from edgesel.recovery.lessons import in_batches, on_device
+from edgesel.recovery.lessons import in_batches, on_device, sample_size
 from edgesel.training.tasks import Classes, Regression, Task, spreads_of
 
 SAMPLE, CHANCE_SAMPLE = 32, 96
@@ -21,7 +21,7 @@ NEAR_CHANCE = 0.2  # of the way from guessing to perfect
 
 @torch.no_grad()
 def _sample(network: Network, split: Split, count: int) -> tuple[np.ndarray, list[Tensor]]:
-    indices = np.random.default_rng(0).permutation(len(split))[:count]
+    indices = np.random.default_rng(0).permutation(len(split))[: sample_size(network, count)]
     batches = (split.inputs(some, network.card.preprocessing) for some in in_batches(indices, network))
     outputs = [network.run(on_device(inputs, network.device)) for inputs in batches]
     return indices, [torch.cat(parts).cpu() for parts in zip(*outputs, strict=True)]
@@ -33,6 +33,8 @@ def choose_task(subject: Subject, data: Data, metric: Callable[[Any, Any], float
         raise InputError(
             "Each of the model's outputs must have the batch as its first axis. Permute them at its end."
         )
+    if not network.examples[network.graph.results[0]].is_floating_point():
+        raise InputError("The model's first output is whole numbers. Leave out its argmax.")
     sample = _sample(network, data.train, SAMPLE)[1]
     if not all(output.isfinite().all() for output in sample):
         raise InputError(
@@ -40,7 +42,9 @@ def choose_task(subject: Subject, data: Data, metric: Callable[[Any, Any], float
         )
     shape = class_scores(sample[0].numpy()).shape
     names = data.class_names or []
-    fits = len(shape) == {"classes": 2, "masks": 4}.get(data.kind) and shape[1] >= len(names)
+    fits = len(shape) == {"classes": 2, "masks": 4}.get(data.kind) and (
+        shape[1] == len(names) or (data.kind == "masks" and shape[1] > len(names))
+    )
     own = metric and OwnMetric(
         metric, lambda outputs: network.arrange([torch.from_numpy(y) for y in outputs])
     )

@@ -10,7 +10,6 @@ from edgesel.cli.terminal import console
 from edgesel.runs.folder import REPORT, Result
 from edgesel.runs.records import ORIGINAL, Entry
 
-FEW_IMAGES = 100  # one of them is a whole point
 LOOSEN = "Allow a larger --max-drop or a longer --budget."
 
 
@@ -65,15 +64,14 @@ def _losses(result: Result) -> Iterator[str]:
             spread = f"95% interval {low:.2f} to {high:.2f}, " if low < high else ""
             images = f"{result.examples[split]:,} images"
             yield f"It {verb} {abs(drop):.2f} points of {result.metric} on {split} ({spread}{images})."
-    low, high = chosen.val_drop_interval or (0, 0)
-    if chosen.val_drop is not None and (result.examples["val"] < FEW_IMAGES or (low < 0 and high - low > 2)):
+    if result.val_too_small:
         yield "The val split is too small to show a difference of one point. More images would settle it."
 
 
 def _choice(result: Result) -> Iterator[str]:
     chosen, original = result.chosen, result.original
     speed = f"{_cells(chosen, original)[3]} (predicted)"
-    if chosen.speedup:
+    if chosen.speedup and chosen.speedup_error:
         speed = f"{chosen.speedup:.2f} ± {chosen.speedup_error:.2f}x"
     share = f"{chosen.parameters / original.parameters:.1%} of its parameters"
     yield f"Chosen: {chosen.id}, in {chosen.precision}: {speed} the original's speed, with {share}."

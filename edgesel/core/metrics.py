@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -65,13 +65,22 @@ class Measure(ABC):
         return float(np.std([self.total(first[pick]) - self.total(second[pick]) for pick in picks]))
 
 
-class Accuracy(Measure):
+class OfClasses(Measure):
+    _even: float | None = None  # where a single score changes class: 0 for a logit, 0.5 after a sigmoid
+
+    def scores(self, output: np.ndarray) -> np.ndarray:
+        if self._even is None:  # settled once, on the original's first batch
+            self._even = 0.5 if output.min() >= 0 and output.max() <= 1 else 0.0
+        return class_scores(output, self._even)
+
+
+class Accuracy(OfClasses):
     """Rows are (credit, margin of the true class, predicted class)."""
 
     name = "accuracy"
 
     def rows(self, outputs: Outputs, targets: Any) -> np.ndarray:
-        logits = class_scores(outputs[0])
+        logits = self.scores(outputs[0])
         examples, predicted = np.arange(len(logits)), logits.argmax(1)
         own = logits[examples, targets]
         logits[examples, targets] = -np.inf
@@ -80,6 +89,11 @@ class Accuracy(Measure):
 
     def total(self, rows: np.ndarray) -> float:
         return 100 * float(rows[:, 0].mean(dtype=np.float64))
+
+    def drop(self, original: Score, other: Score) -> Drop:
+        # Agresti and Min's half an image each way, or no changed image would mean no uncertainty.
+        drop = super().drop(original, other)
+        return replace(drop, error=math.hypot(drop.error, 100 / len(other.rows)))
 
     def smoothed(self, rows: np.ndarray) -> np.ndarray:
         # An example on the boundary is a coin toss, so it earns half a credit whichever way it fell.
@@ -92,7 +106,7 @@ class ClassAgreement(Accuracy):
     needs_original = True
 
     def rows(self, outputs: Outputs, targets: Any) -> np.ndarray:
-        return super().rows(outputs, class_scores(targets[0]).argmax(1))
+        return super().rows(outputs, self.scores(targets[0]).argmax(1))
 
     def smoothed(self, rows: np.ndarray) -> np.ndarray:
         return rows  # the original is right by definition, however near the boundary
@@ -115,7 +129,7 @@ class OutputAgreement(Measure):
         return 1 - np.mean(errors, 0)
 
 
-class MeanIoU(Measure):
+class MeanIoU(OfClasses):
     """Rows are each class's (intersection, union) in pixels. Negative labels are ignored."""
 
     name = "mIoU"
@@ -124,7 +138,7 @@ class MeanIoU(Measure):
         self.classes = max(classes, 2)
 
     def rows(self, outputs: Outputs, targets: Any) -> np.ndarray:
-        predicted = class_scores(outputs[0]).argmax(1)
+        predicted = self.scores(outputs[0]).argmax(1)
         if predicted.shape != targets.shape:
             predicted = resample(predicted, targets.shape[1:])
         rows = []
@@ -163,12 +177,12 @@ class OwnMetric(Measure):
         return super().score([([np.concatenate(pieces) for pieces in zip(*outputs, strict=True)], targets)])
 
 
-def class_scores(output: np.ndarray) -> np.ndarray:
-    """A copy with one score per class on axis 1; a single logit stands for two classes."""
+def class_scores(output: np.ndarray, even: float = 0.0) -> np.ndarray:
+    """A copy with one score per class on axis 1; a single score stands for two classes."""
     output = output.astype(np.float32)
     if output.size == len(output) * (output.shape[1] if output.ndim > 1 else 1):
         output = output.reshape(len(output), -1)
-    return np.concatenate([np.zeros_like(output), output], 1) if output.shape[1] == 1 else output
+    return np.concatenate([np.full_like(output, even), output], 1) if output.shape[1] == 1 else output
 
 
 def resample(masks: np.ndarray, size: Sequence[int]) -> np.ndarray:

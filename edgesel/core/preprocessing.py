@@ -38,5 +38,6 @@ class ModelCard(BaseModel, frozen=True):
 
     version: int = 1
     preprocessing: Preprocessing | None = None  # None where the inputs are not one image
+    guessed: bool = False  # its mean and std are only defaults, so no export may state them
     class_names: list[str] | None = None
     precision: Literal["fp32", "int8", "fp16"] = "fp32"

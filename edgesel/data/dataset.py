@@ -49,6 +49,6 @@ class Data:
     test: Split | None
     kind: Kind
     class_names: list[str] | None = None
-    # False for tensors that arrive ready for the model: edgesel cannot say how to make them at another size.
-    resizable: bool = True
+    # False for tensors that arrive ready for the model, whose normalisation edgesel cannot see.
+    from_pictures: bool = True
     notes: list[str] = field(default_factory=list)  # what the user should know about the splits

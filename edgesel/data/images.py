@@ -96,7 +96,7 @@ class Found:
     splits: dict[str, ImageSplit]  # under train, val and test; data without splits is all train
     class_names: list[str] | None = None  # what the labels index; None where they are plain numbers
     notes: list[str] = field(default_factory=list)
-    resizable: bool = True
+    from_pictures: bool = True
 
 
 def _gather(

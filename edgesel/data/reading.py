@@ -42,7 +42,13 @@ def open_data(
         class_names = (settle_labels if kind == "classes" else settle_masks)(found, class_names, classes)
     splits = complete_splits(found.splits, seed, found.notes)
     return Data(
-        splits["train"], splits["val"], splits.get("test"), kind, class_names, found.resizable, found.notes
+        splits["train"],
+        splits["val"],
+        splits.get("test"),
+        kind,
+        class_names,
+        found.from_pictures,
+        found.notes,
     )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from PIL import Image
 from torch.utils import data as torch_data
 
@@ -39,7 +40,7 @@ def read_datasets(data: Any, seed: int) -> Found:
                 f"Cannot read the {name} data ({gist(error)}). Pass a path, or a Dataset or DataLoader "
                 "whose items are x, (x, y) or ((x1, x2), y), with tensors or PIL images as x."
             ) from error
-    found.resizable = not any(isinstance(split, TensorSplit) for split in found.splits.values())
+    found.from_pictures = not any(isinstance(split, TensorSplit) for split in found.splits.values())
     return found
 
 
@@ -88,13 +89,17 @@ class DatasetMasks(DatasetStore):
 
 
 class TensorSplit(ImageSplit):
-    """Examples that arrive ready for the model."""
+    """Examples that arrive ready for the model. A smaller size is made from them as Pillow would."""
 
     images: DatasetStore
 
     def inputs(self, indices: np.ndarray, preprocessing: Preprocessing | None) -> tuple[np.ndarray, ...]:
         examples = [self.images.example(row)[0] for row in self.rows[indices].tolist()]
-        return tuple(np.stack([_array(value) for value in values]) for values in zip(*examples, strict=True))
+        batch = tuple(np.stack([_array(value) for value in values]) for values in zip(*examples, strict=True))
+        if preprocessing is None or len(batch) > 1 or batch[0].shape[2:] == preprocessing.size:
+            return batch
+        images = torch.from_numpy(batch[0])
+        return (F.interpolate(images, preprocessing.size, mode="bilinear", antialias=True).numpy(),)
 
     def targets(self, indices: np.ndarray, preprocessing: Preprocessing | None) -> Any:
         return super().targets(indices, None)

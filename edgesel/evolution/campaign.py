@@ -8,6 +8,8 @@ import numpy as np
 import onnx
 
 from edgesel.core import progress
+from edgesel.core.errors import InputError
+from edgesel.core.metrics import OwnMetric
 from edgesel.data.dataset import Split
 from edgesel.evolution.descent import Descent
 from edgesel.evolution.evidence import keep_layer_times, keep_outline, keep_pictures
@@ -24,6 +26,8 @@ from edgesel.evolution.shipping import Shipping
 from edgesel.evolution.workshop import Workshop
 from edgesel.graph.plan import Plan, Precision
 from edgesel.graph.storage import read_network
+from edgesel.onnx_io.parity import ParityError
+from edgesel.onnx_io.quantising import Quantiser
 from edgesel.onnx_io.running import Runtime
 from edgesel.ranking.orders import Criterion
 from edgesel.recovery.lessons import Lessons
@@ -65,9 +69,10 @@ class Campaign:
         self.seconds_per_image = self._pace()
 
     def _pace(self) -> float:
-        runtime, some = Runtime(self.original), np.arange(min(16, len(self.job.data.train)))
-        inputs = self.job.data.train.inputs(some, self.job.original.card.preprocessing)
-        began = time.monotonic()
+        """Decoding included, which for large photos takes longer than the model."""
+        runtime, train = Runtime(self.original), self.job.data.train
+        some, began = np.random.default_rng(1).permutation(len(train))[:32], time.monotonic()
+        inputs = train.inputs(some, self.job.original.card.preprocessing)
         list(runtime.map([x[start : start + 2] for x in inputs] for start in range(0, len(some), 2)))
         return (time.monotonic() - began) / len(some)
 
@@ -87,11 +92,16 @@ class Campaign:
         job, goal, run = self.job, self.goal, self.run
         progress.status("scoring the original")
         val = Examiner(self.original, job.task, self._affordable("val", job.data.val, VAL))
+        if isinstance(job.task.measure, OwnMetric) and val.reference.value <= 1:
+            raise InputError(
+                "The metric gives the original 1 or less, or no number, so no loss could show. "
+                "It must be in percent, with higher better: multiply a share by 100."
+            )
         test = job.data.test and self._affordable("test", job.data.test, TEST)
         preprocessing = job.original.card.preprocessing
         progress.note(
             f"Original: {job.task.measure.name} {val.reference.value:.2f} on {len(val.split):,} val images"
-            + (f", at {preprocessing}." if preprocessing and job.data.resizable else ".")
+            + (f", at {preprocessing}." if preprocessing and not job.original.card.guessed else ".")
         )
         run.manifest.examples["train"], run.manifest.chosen = len(job.data.train), None
         run.manifest.device = self.latency.profile.device
@@ -105,25 +115,11 @@ class Campaign:
         closing = CLOSING_SECONDS + 2 * timing + (2 * len(test) * self.seconds_per_image if test else 0)
         shop = Workshop(run, shipping, val, self.latency, self.target, self.end - closing)
         anchor = self._baselines(shop, planner)
-        if shop.left > 0:
-            progress.status("timing probes")
-            if self.target:
-                survey(
-                    self.latency,
-                    self.target,
-                    job.space.spread_of_sizes(),
-                    list(planner.precisions),
-                    PROBES * goal.budget,
-                    MOST_PROBES,
-                )
-                cache_profile(job.space, self.latency.profile)
-            progress.status("asking the original")
-            lessons.prepare(TEACHING * goal.budget)
-            Descent(shop, planner).go(anchor)
+        self._descend(shop, planner, anchor)
 
         progress.status("measuring the front")
         if self.target:
-            time_entries(run, self.target, list(run.entries.values()), timing)
+            time_entries(run, self.target, run.front, timing)
             check_on_target(run, self.target, val)
             run.manifest.device_state = self.target.state()
         run.manifest.chosen = run.chosen.id
@@ -133,22 +129,50 @@ class Campaign:
         keep_layer_times(run, self.latency)
         keep_pictures(run, val.split)
 
+    def _descend(self, shop: Workshop, planner: Planner, anchor: Candidate) -> None:
+        space, budget = self.job.space, self.goal.budget
+        if self.target and shop.left > 0:
+            progress.status("timing probes")
+            survey(
+                self.latency,
+                self.target,
+                space.spread_of_sizes(),
+                list(planner.precisions),
+                PROBES * budget,
+                MOST_PROBES,
+            )
+            cache_profile(space, self.latency.profile)
+        if shop.left > 0:
+            progress.status("asking the original")
+            shop.shipping.lessons.prepare(TEACHING * budget)
+        if shop.left > 0:
+            try:
+                Descent(shop, planner).go(anchor)
+            except ParityError as error:  # the models so far are sound, and still worth reporting
+                self.run.manifest.notes.append(f"The search stopped early. {error}")
+                progress.note(self.run.manifest.notes[-1])
+
     def _baselines(self, shop: Workshop, planner: Planner) -> Candidate:
         """Logs the original at every precision, and returns the best model so far to descend from."""
         job, run, val = self.job, self.run, shop.examiner
         candidates = {"fp32": Candidate(job.original, Plan(), self.original, val.verdict(self.original))}
-        for precision in ("fp32", *self.goal.precisions):
+        wanted = [p for p in self.goal.precisions if p != "int8" or Quantiser(self.original).layers] or [
+            "fp32"
+        ]
+        for precision in ("fp32", *wanted):
             if precision not in candidates:
                 candidates[precision] = shop.converted(job.original, Plan(precision=precision))
-            if not any(
-                (entry.network, entry.precision) == (ORIGINAL, precision) for entry in run.entries.values()
-            ):
+            if (ORIGINAL, precision) not in {
+                (entry.network, entry.precision) for entry in run.entries.values()
+            }:
                 shop.keep(candidates[precision], None, ORIGINAL)
-        sound = [
-            p for p in self.goal.precisions if candidates[p].verdict.drop.measured <= run.max_drop + BROKEN
-        ] or self.goal.precisions
-        planner.precisions = {p: candidates[p].verdict.loss for p in sound}
         best = run.chosen
+        sound = [
+            p
+            for p in wanted
+            if candidates[p].verdict.drop.measured <= run.max_drop + BROKEN or p == best.precision
+        ] or wanted
+        planner.precisions = {p: candidates[p].verdict.loss for p in sound}
         if best.network != ORIGINAL:
             network, model = read_network(run.file(best.network, "safetensors")), stored_model(run, best)
             return Candidate(
@@ -164,7 +188,9 @@ class Campaign:
         """The choice is already saved. The rest of the front is scored for as long as the budget lasts."""
         progress.status("scoring on test")
         examiner, run = Examiner(self.original, self.job.task, test), self.run
-        needed = {ORIGINAL: None, run.chosen.id: None}
+        needed, last = {ORIGINAL: None, run.chosen.id: None}, 0.0
         for name in needed | dict.fromkeys(entry.id for entry in reversed(run.front)):
-            if name in needed or time.monotonic() < self.end:
+            if name in needed or time.monotonic() + 2 * last < self.end:
+                began = time.monotonic()
                 score_on_test(run, examiner, run.entries[name])
+                last = time.monotonic() - began

@@ -67,7 +67,7 @@ class Descent:
             share = FIRST_TRY_SHARE if self.affords(20) else 1
             reach = self.reach(child, share * self.shop.left)
             if child.drop > reach and step > LEAST_STEP and refused < 2 and self.affords(5):
-                step *= np.clip((reach - anchor.drop) / (child.drop - anchor.drop), 0.35, 0.75)
+                step *= np.clip((reach - anchor.drop) / max(child.drop - anchor.drop, 1e-9), 0.35, 0.75)
                 step, refused = max(step, LEAST_STEP), refused + 1
                 continue
             child, refused = (

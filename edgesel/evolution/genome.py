@@ -34,11 +34,18 @@ class Damage:
 class Genome:
     """The descendants of one parent. For every gene, 0 is the parent's own value or the first choice."""
 
-    def __init__(self, latency: LatencyModel, parent: Shape, sizes: Sequence[Size], damage: Damage) -> None:
+    def __init__(
+        self,
+        latency: LatencyModel,
+        parent: Shape,
+        sizes: Sequence[Size],
+        damage: Damage,
+        step: int | None = None,
+    ) -> None:
         space = latency.space
         self.latency, self.parent, self.sizes, self.damage = latency, parent, sizes, damage
         self.precisions, self.orders = list(damage.precisions), list(damage.curves)
-        steps = space.widths(min(map(latency.step, self.precisions)))
+        steps = space.widths(step or min(map(latency.step, self.precisions)))
         choices = [
             [held, *options[options < held][::-1]] for held, options in zip(parent.widths, steps, strict=True)
         ]

@@ -10,7 +10,7 @@ from edgesel.evolution.genome import SIZE, Choice, Damage, Genome
 from edgesel.evolution.latency import LatencyModel, genes
 from edgesel.evolution.nsga import LATENCY, LOSS, PARAMETERS, evolve, greedy_rows
 from edgesel.evolution.probes import time_shapes
-from edgesel.evolution.space import Shape, Size
+from edgesel.evolution.space import FINEST_STEP, Shape, Size
 from edgesel.evolution.study import Study
 from edgesel.graph.plan import Plan, Precision
 from edgesel.ranking.orders import Criterion
@@ -59,7 +59,7 @@ class Planner:
             for index in np.unique(np.linspace(0, len(sizes) - 1, MOST_SIZES).round().astype(int))
         ]
         goal, damage = self.cost(parent) / step, self._damage(study, parent)
-        same_size = Genome(self.latency, parent, sizes[:1], damage)
+        same_size = self._genome(parent, sizes[:1], damage)
         by_widths = same_size.objectives(np.array(greedy_rows(same_size, self.objective, goal)))
         prices = by_widths[:, LOSS] / np.log(
             np.maximum(self.cost(parent) / by_widths[:, self.objective], 1.001)
@@ -67,7 +67,7 @@ class Planner:
         nearest = by_widths[:, self.objective] <= max(goal, by_widths[:, self.objective].min())
         self._units[RESOLUTION] = 2 * max(prices[nearest].min(), 1e-9)
 
-        genome = Genome(self.latency, parent, sizes, replace(damage, rates=self.rates * self._units))
+        genome = self._genome(parent, sizes, replace(damage, rates=self.rates * self._units))
         rows = self._evolved(genome, step)
         if rows is None:
             return None
@@ -84,8 +84,13 @@ class Planner:
         """A cut too deep for the predictors, by rule of thumb: mostly resolution, then depth."""
         size = self._sizes(parent, step**-LEAP_BY_AREA)[-1]
         damage = replace(self._damage(study, parent), rates=LEAP_RATES)
-        rows = self._evolved(genome := Genome(self.latency, parent, [size], damage), step)
+        rows = self._evolved(genome := self._genome(parent, [size], damage), step)
         return None if rows is None else genome.choice(rows[0])
+
+    def _genome(self, parent: Shape, sizes: list[Size], damage: Damage) -> Genome:
+        return Genome(
+            self.latency, parent, sizes, damage, FINEST_STEP if self.objective == PARAMETERS else None
+        )
 
     def _sizes(self, parent: Shape, least_area: float) -> list[Size]:
         return self.space.sizes(parent.size, least_area) if self.objective == LATENCY else [parent.size]

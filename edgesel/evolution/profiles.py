@@ -77,7 +77,10 @@ def read_profile(path: str, space: Space, threads: int | None) -> Profile:
             f"{path} was timed with {results.device.threads} threads. Leave out --threads, or time it again."
         )
     if problems := [
-        problem for timing in results.timings.values() for problem in timing.problems if "rottl" in problem
+        problem
+        for timing in results.timings.values()
+        for problem in timing.problems
+        if "is unknown" not in problem
     ]:
         raise InputError(f"{path} is not a clean profile: {problems[0]} Run the bundle again.")
     samples = [

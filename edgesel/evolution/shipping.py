@@ -13,7 +13,7 @@ from edgesel.onnx_io.files import at_precision, hollowed, with_batch_of_one
 from edgesel.onnx_io.parity import verified_onnx
 from edgesel.onnx_io.quantising import FLOAT_LAYERS, Quantiser
 from edgesel.onnx_io.running import Runtime
-from edgesel.recovery.lessons import Lessons
+from edgesel.recovery.lessons import Lessons, sample_size
 from edgesel.targets.target import Target
 
 CALIBRATION_IMAGES = 48
@@ -55,6 +55,8 @@ class Shipping:
         reference, examples, task = self.convert(network, "fp32"), self._examples(network), self.lessons.task
         options = [count for count in FLOAT_LAYERS if count < max(1, len(Quantiser(reference).layers))]
         variants = self._variants(network, reference, options)
+
+        examples = examples[: sample_size(network, len(examples))]
 
         def outputs(model: onnx.ModelProto) -> list[torch.Tensor]:
             return [

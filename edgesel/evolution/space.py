@@ -18,7 +18,7 @@ from edgesel.graph.surgery import prune
 
 Size = tuple[int, int] | None  # None is the original's
 SMALLEST_SHARE, SMALLEST_SIDE = 1 / 7, 8
-MOST_WIDTHS = 32
+MOST_WIDTHS, FINEST_STEP = 32, 4
 
 
 class Shape(BaseModel, frozen=True):
@@ -106,7 +106,8 @@ class Space:
         choices = []
         for group in self.channels.groups:
             repeats = int((self.channels.outputs[group.layers[0]] == group.tokens[0]).sum())
-            stride = step // np.gcd(step, repeats)
+            own = step if len(group) * repeats > step else FINEST_STEP  # or a narrow group could never shrink
+            stride = own // np.gcd(own, repeats)
             stride *= max(1, len(group) // stride // MOST_WIDTHS)
             choices.append(np.array([*range(stride, len(group), stride), len(group)]))
         return choices

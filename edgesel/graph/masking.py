@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from edgesel.graph.channels import Channels, Group
-from edgesel.graph.network import Call, Network, execute, mismatch
+from edgesel.graph.network import Call, Network, exactly, execute, mismatch
 from edgesel.graph.nodes import LAYERS, Node
 from edgesel.graph.rules import STATISTICS, axes_of, removes_whole_groups
 from edgesel.graph.surgery import prune
@@ -66,7 +66,8 @@ def _norm_over_kept(kind: str, args: dict[str, Any], mask: Tensor) -> Tensor:
 def proven_channels(network: Network) -> Channels:
     """The network's groups, with any frozen whose sliced network differs from its masked one."""
     channels = Channels(network)
-    failures = _failing(channels, channels.groups)
+    with exactly():
+        failures = _failing(channels, channels.groups)
     return Channels(network, {group.name for group in failures}) if failures else channels
 
 

@@ -1,6 +1,7 @@
 """A graph and its weights, as a module that runs without the source it was captured from."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
 
@@ -52,6 +53,10 @@ class Network(nn.Module):
     @property
     def size(self) -> int:
         return sum(parameter.numel() for parameter in self.parameters())
+
+    @property
+    def has_dense_output(self) -> bool:
+        return any(self.examples[name].shape[2:].numel() > 1 for name in self.graph.results)
 
     @property
     def device(self) -> torch.device:
@@ -126,6 +131,11 @@ class Network(nn.Module):
                 f"{', '.join(map(str, given))}. Resize the inputs, or prune the original again with --size."
             )
         return self.arrange(self.run(inputs))
+
+
+def exactly() -> AbstractContextManager:
+    """For comparisons: cuDNN rounds to TF32 by default, which errs about as much as they tolerate."""
+    return torch.backends.cudnn.flags(enabled=False)
 
 
 def like(old: Tensor, new: Tensor) -> Tensor:

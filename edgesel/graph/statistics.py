@@ -49,7 +49,7 @@ class Statistics:
 
 def repairable(network: Network, layer: Node) -> bool:
     dense = layer.kind == "linear" or (layer.kind in CONVOLUTIONS and layer.args["groups"] == 1)
-    narrow = network.weights[layer.reads[1]].shape[1] <= WIDEST
+    narrow = max(network.weights[layer.reads[1]].shape[:2]) <= WIDEST
     return dense and narrow and owns_its_weights(network.graph, layer)
 
 

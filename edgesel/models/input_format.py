@@ -65,6 +65,12 @@ def choose_preprocessing(module: nn.Module, options: dict[str, Any], notes: list
     return Preprocessing(**fields)
 
 
+def knows_normalisation(module: nn.Module, options: dict[str, Any]) -> bool:
+    card = getattr(module, "card", None)
+    stated = {} if isinstance(card, ModelCard) and card.guessed else _stated_by(module)
+    return {"mean", "std"} <= (stated | options).keys()
+
+
 def _stated_by(module: nn.Module) -> dict[str, Any]:
     card = getattr(module, "card", None)
     if isinstance(card, ModelCard) and card.preprocessing is not None:

@@ -14,7 +14,13 @@ from edgesel.models.builtin import BUILT_IN
 from edgesel.models.checkpoints import load_checkpoint
 from edgesel.models.factories import build_from_factory
 from edgesel.models.heads import fit_head
-from edgesel.models.input_format import Numbers, Size, choose_preprocessing, parse_options
+from edgesel.models.input_format import (
+    Numbers,
+    Size,
+    choose_preprocessing,
+    knows_normalisation,
+    parse_options,
+)
 from edgesel.models.zoos import ZOOS, build_stock
 
 WEIGHT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".tar")
@@ -29,6 +35,7 @@ class Source:
     class_names: list[str] | None
     example_inputs: tuple[Tensor, ...] | None  # batch first; only for several or non-image inputs
     notes: list[str]
+    knows_normalisation: bool
 
 
 def load_model(
@@ -68,7 +75,8 @@ def load_model(
         if fit_head(module, classes, example):
             class_names = None
             notes.append(f"The model has a new, untrained head for {classes} classes.")
-    return Source(module, name, preprocessing, class_names, example_inputs, notes)
+    known = knows_normalisation(module, options)
+    return Source(module, name, preprocessing, class_names, example_inputs, notes, known)
 
 
 def _build(

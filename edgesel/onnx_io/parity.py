@@ -7,13 +7,17 @@ import onnx
 import onnxsim
 import torch
 
-from edgesel.core.errors import EdgeselError, gist
-from edgesel.graph.network import Network, mismatch
+from edgesel.core.errors import InputError, gist
+from edgesel.graph.network import Network, exactly, mismatch
 from edgesel.onnx_io.files import card_in, labelled
 from edgesel.onnx_io.running import Runtime
 from edgesel.onnx_io.writing import write_onnx
 
 TOLERANCE = 2e-3
+
+
+class ParityError(InputError):
+    pass
 
 
 def simplified(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -23,18 +27,18 @@ def simplified(model: onnx.ModelProto) -> onnx.ModelProto:
 def verified_onnx(network: Network, inputs: Sequence[np.ndarray] | None = None) -> onnx.ModelProto:
     """Simplified, in fp32. It is checked on `inputs` or on noise, at a batch size other than the captured."""
     inputs = [x[:3] for x in inputs] if inputs else [x.cpu().numpy() for x in network.noise(3)]
-    with torch.no_grad():
+    with torch.no_grad(), exactly():
         expected = network.run([torch.from_numpy(x).to(network.device) for x in inputs])
     model = write_onnx(network)
     try:
         model = simplified(model)
         difference = mismatch(expected, Runtime(model)(inputs))
     except Exception as error:
-        raise EdgeselError(
+        raise InputError(
             f"onnxruntime cannot run the exported model ({gist(error)}). Replace the operator that it names."
         ) from error
     if difference > TOLERANCE:
-        raise EdgeselError(
+        raise ParityError(
             f"The ONNX model's outputs differ from PyTorch's by {difference:.1%}, so it is not used. "
             "Look for steps that rounding can tip over, such as sorting or thresholds, "
             "and move them outside the model."

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from edgesel.core import progress
 from edgesel.graph.batch_norm import folded, normalisable, with_batch_norm
@@ -17,7 +18,8 @@ from edgesel.training.loop import descend, one_cycle
 from edgesel.training.muon import Muon
 
 BATCH_SIZE, DENSE_BATCH_SIZE = 32, 4  # a dense output is thousands of examples an image
-ADAM_RATE = 0.3  # of the matrices' rate, for biases and gains
+VECTOR_SIZE = 0.3  # of biases and gains, which often start at zero
+TEMPERING = (0.02, 3.0)
 LIGHT_RATE = 3e-4
 
 
@@ -45,44 +47,50 @@ def distil(network: Network, lessons: Lessons, recipe: Recipe, done: Callable[[i
     student = with_batch_norm(network, output_moments(network, sample) if recipe.batch_norm else {})
     for weight in student.parameters():
         weight.data = weight.data.to(memory_format=torch.channels_last) if weight.ndim == 4 else weight.data
-    dense = any(network.examples[name].shape[2:].numel() > 1 for name in network.graph.results)
-    size = DENSE_BATCH_SIZE if dense else BATCH_SIZE
+    size = DENSE_BATCH_SIZE if network.has_dense_output else BATCH_SIZE
+
+    stream = lessons.stream(preprocessing, size)
 
     def batches() -> Iterator[tuple[float, Lesson]]:
-        for step, lesson in enumerate(lessons.stream(preprocessing, size)):
+        for step, lesson in enumerate(stream):
             if (share := done(step * size)) >= 1:
                 return
             yield one_cycle(share), lesson
 
-    def loss(lesson: Lesson) -> torch.Tensor:
+    def loss(lesson: Lesson) -> Tensor:
         with FastDepthwise(), task.autocast(network.device):
             outputs = student.run(lesson.inputs)
         return task.loss(outputs, lesson.taught, lesson.labels)
 
     student.train(recipe.batch_norm)
     with torch.enable_grad():
-        descend(_optimizer(network, student, recipe.rate, lessons), batches(), loss)
+        sizes: dict[Tensor, float] = {weight: _typical_size(weight) for weight in student.parameters()}
+        if not recipe.batch_norm:
+            sizes = _tempered(sizes, loss(next(stream)))
+        rates = {weight: recipe.rate * size for weight, size in sizes.items()}
+        dense = [
+            student.weights[layer.reads[1]] for layer in normalisable(network) if layer.args["groups"] == 1
+        ]
+        matrices = {weight: rates.pop(weight) for weight in dense if weight in rates}
+        with task.autocast(network.device):
+            half = torch.is_autocast_enabled(network.device.type)
+        descend(Muon(matrices, rates, torch.bfloat16 if half else torch.float32), batches(), loss)
     return folded(student.eval())
 
 
-def _optimizer(network: Network, student: Network, rate: float, lessons: Lessons) -> Muon:
-    weights = {name: weight for name, weight in student.weights.items() if weight.requires_grad}
-    matrices = {
-        layer.reads[1] for layer in normalisable(network) if layer.args["groups"] == 1
-    } & weights.keys()
-    groups: list[dict] = [
-        {"params": [weight for weight in weights.values() if weight.ndim < 2], "lr": ADAM_RATE * rate}
-    ]
-    groups += [
-        {"params": [weight], "lr": rate * float(weight.detach().square().mean().sqrt())}
-        for name, weight in weights.items()
-        if weight.ndim > 1 and name not in matrices
-    ]
-    with lessons.task.autocast(network.device):
-        half = torch.is_autocast_enabled(network.device.type)
-    return Muon(
-        [weights[name] for name in sorted(matrices)], groups, rate, torch.bfloat16 if half else torch.float32
+def _typical_size(weight: Tensor) -> float:
+    return float(weight.detach().square().mean().sqrt()) + 1e-8 if weight.ndim > 1 else VECTOR_SIZE
+
+
+def _tempered(sizes: dict[Tensor, float], loss: Tensor) -> dict[Tensor, float]:
+    """Shorter steps where the loss is more sensitive. In a MobileNetV3, layers differ over a hundredfold."""
+    gradients = torch.autograd.grad(loss, list(sizes), materialize_grads=True)
+    effects = np.array(
+        [float(gradient.norm()) * size for gradient, size in zip(gradients, sizes.values(), strict=True)]
     )
+    usual = np.median(effects[[weight.ndim > 1 for weight in sizes]])
+    shares = np.clip(np.nan_to_num((usual + 1e-30) / (effects + 1e-30), nan=1), *TEMPERING)
+    return {weight: size * float(share) for (weight, size), share in zip(sizes.items(), shares, strict=True)}
 
 
 def distil_for_seconds(network: Network, lessons: Lessons, recipe: Recipe, seconds: float) -> Network:

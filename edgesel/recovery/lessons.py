@@ -16,10 +16,11 @@ from edgesel.core.preprocessing import Preprocessing
 from edgesel.data.dataset import Split
 from edgesel.graph.network import Network
 from edgesel.training.augmentation import moved, random_moves
-from edgesel.training.tasks import Task
+from edgesel.training.tasks import Classes, Task
 
 TEACHING_SHARE = 0.2
 LEAST_VIEWS, MOST_VIEWS, MOST_BYTES = 256, 400_000, 400_000_000
+SAMPLE_VALUES = 50_000_000
 MIRROR_AGREEMENT = 0.85  # below this, mirroring changes what the images show
 
 
@@ -71,10 +72,7 @@ class Lessons:
                 self._credit -= time.monotonic() - began
             else:
                 views = self.random.integers(max(0, self.made - self.room), self.made, size)
-                moves, taught = (
-                    self.moves[views % self.room],
-                    [answer[views % self.room] for answer in self.answers],
-                )
+                moves, taught = self._recall(views)
             yield self._lesson(views, moves, taught, preprocessing)
             self._credit = min(self._credit + TEACHING_SHARE * (time.monotonic() - began), 1.0)
 
@@ -86,6 +84,9 @@ class Lessons:
         return Lesson(
             self._seen(views, moves, preprocessing), [answer.to(device) for answer in taught], labels
         )
+
+    def _recall(self, views: np.ndarray) -> tuple[np.ndarray, list[Tensor]]:
+        return self.moves[views % self.room], [answer[views % self.room] for answer in self.answers]
 
     def _seen(
         self, views: np.ndarray, moves: np.ndarray, preprocessing: Preprocessing | None
@@ -121,7 +122,7 @@ class Lessons:
         return [torch.cat(pieces).float() for pieces in zip(*parts, strict=True)]
 
     def _bears_mirroring(self) -> bool:
-        if not self.original.card.preprocessing or self.task.local:
+        if not self.original.card.preprocessing or not isinstance(self.task, Classes) or self.task.local:
             return True  # no label is used, so the original's answer is all there is to be right
         (images,) = self.inputs(np.arange(min(len(self.pool), 64)), self.original.card.preprocessing)
         before, after = (self.task.logits(self._teach([x])).argmax(1) for x in (images, images.flip(3)))
@@ -134,13 +135,10 @@ class Lessons:
         views = (
             np.arange(first, min(first + count, self.made))
             if self.room and self.made
-            else np.arange(min(count, 16))
+            else np.arange(sample_size(self.original, min(count, 16)))
         )
         if self.room and self.made:
-            moves, taught = (
-                self.moves[views % self.room],
-                [answer[views % self.room] for answer in self.answers],
-            )
+            moves, taught = self._recall(views)
         else:
             moves, taught = (
                 np.zeros((len(views), 3)),
@@ -148,6 +146,12 @@ class Lessons:
             )
         lesson = self._lesson(views, moves, taught, network.card.preprocessing)
         return self.task.distance(self._answer(network, lesson.inputs), lesson.taught, lesson.labels)
+
+
+def sample_size(network: Network, wanted: int) -> int:
+    """Fewer than wanted where the outputs are so large that they would fill the memory."""
+    each = sum(network.examples[name][0].numel() for name in network.graph.results)
+    return int(np.clip(SAMPLE_VALUES // each, 4, wanted))
 
 
 def batch_size_for(network: Network) -> int:

@@ -25,9 +25,15 @@ def cost(entry: Entry, minimize: Objective) -> tuple[float, float]:
     return (latency, entry.parameters) if minimize == "latency" else (entry.parameters, latency)
 
 
+def _shown_faster(entry: Entry) -> bool:
+    """Than the original, by more than the timing's own noise."""
+    return not entry.speedup_error or (entry.speedup or 0) - entry.speedup_error > 1
+
+
 def choose(entries: Iterable[Entry], max_drop: float, minimize: Objective) -> Entry:
     return min(
-        (entry for entry in entries if within(entry, max_drop)), key=lambda entry: cost(entry, minimize)
+        (e for e in entries if within(e, max_drop) and (minimize != "latency" or _shown_faster(e))),
+        key=lambda entry: cost(entry, minimize),
     )
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 from filelock import FileLock, Timeout
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, computed_field
 
 from edgesel.core.errors import EdgeselError, InputError, gist
 from edgesel.core.files import write_atomically
@@ -21,6 +21,7 @@ from edgesel.runs.records import ORIGINAL, VERSION, Entry, Manifest
 
 RUNS = Path("runs")
 MANIFEST, LOG, CANDIDATES, LOCK, REPORT = "run.json", "candidates.jsonl", "candidates", ".lock", "report.html"
+FEW_IMAGES = 100  # one of them is a whole point
 Part = Literal["onnx", "safetensors", "plan.json", "val.safetensors"]
 
 
@@ -35,6 +36,15 @@ class Result(BaseModel):
     examples: dict[str, int]
     seconds: float
     notes: list[str]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def val_too_small(self) -> bool:
+        """Whether the chosen model's drop is uncertain by more than a point, for want of images."""
+        low, high = self.chosen.val_drop_interval or (0, 0)
+        return self.chosen.val_drop is not None and (
+            self.examples["val"] < FEW_IMAGES or (low < 0 and high - low > 2)
+        )
 
     def __fspath__(self) -> str:
         return str(self.run)
@@ -184,7 +194,7 @@ def writing_run(
                 )
         else:
             (folder / LOG).unlink(missing_ok=True)
-            for stale in (REPORT, "evidence.json", "profile.json"):
+            for stale in (REPORT, "evidence.json"):
                 (folder / stale).unlink(missing_ok=True)
             shutil.rmtree(folder / CANDIDATES, ignore_errors=True)
             run = Run(folder, manifest)

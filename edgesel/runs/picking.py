@@ -1,7 +1,7 @@
 """Which of a run's models the user means."""
 
 from edgesel.core.errors import InputError
-from edgesel.runs.choosing import choose, cost, within
+from edgesel.runs.choosing import cost, within
 from edgesel.runs.folder import Run
 from edgesel.runs.records import Entry
 
@@ -42,5 +42,5 @@ def pick_entry(
             f"smallest has {smallest:,} parameters. Loosen a limit, or search with a larger --max-drop."
         )
     if max_drop is not None:
-        return choose(entries, max_drop, run.manifest.options.get("minimize", "latency"))
+        return min(entries, key=lambda entry: cost(entry, run.manifest.options.get("minimize", "latency")))
     return min(entries, key=lambda entry: (entry.val_drop or 0, *cost(entry, "latency")))

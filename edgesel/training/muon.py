@@ -1,8 +1,7 @@
 """Muon (Jordan et al., 2024): momentum whose singular values are evened out before each step."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,45 +12,37 @@ ITERATIONS = 4
 
 
 class Muon(torch.optim.AdamW):
-    """Orthogonalised steps for `matrices`, each in proportion to its size; Adam for all other parameters."""
+    """Orthogonalised steps for `matrices` and Adam for `others`. Both map parameters to rates."""
 
     def __init__(
-        self, matrices: Iterable[Tensor], groups: list[dict[str, Any]], rate: float, dtype: torch.dtype
+        self, matrices: dict[Tensor, float], others: dict[Tensor, float], dtype: torch.dtype
     ) -> None:
-        super().__init__([*groups, {"params": [], "lr": rate}], weight_decay=0, betas=(0.9, 0.99), fused=True)
-        self.dtype = dtype
+        groups: dict[int, list[Tensor]] = defaultdict(list)
+        for parameter, rate in others.items():
+            groups[round(2 * math.log2(rate))].append(parameter)  # a few groups step faster than one each
+        adam = [{"params": parameters, "lr": 2 ** (level / 2)} for level, parameters in groups.items()]
+        # The last group is only there for the schedule to write its share of the peak rate into.
+        super().__init__([*adam, {"params": [], "lr": 1.0}], weight_decay=0, betas=(0.9, 0.99), fused=True)
+        self.rates, self.dtype = matrices, dtype
         self.alike: dict[torch.Size, list[Tensor]] = defaultdict(list)
         for matrix in matrices:
             self.alike[matrix.shape].append(matrix)
         self.velocity: dict[torch.Size, Tensor] = {}
-        self.lengths = {
-            shape: torch.stack([_flat(m.detach()) for m in alike])
-            .square()
-            .sum(2, keepdim=True)
-            .mean(1, keepdim=True)
-            .sqrt()
-            for shape, alike in self.alike.items()
-        }
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         super().step()
         for shape, matrices in self.alike.items():
             gradients = torch.stack(
-                [_flat(m.grad if m.grad is not None else torch.zeros_like(m)) for m in matrices]
+                [_flat(torch.zeros_like(m) if m.grad is None else m.grad) for m in matrices]
             )
-            velocity = (
-                self.velocity.setdefault(shape, torch.zeros_like(gradients)).mul_(MOMENTUM).add_(gradients)
-            )
+            velocity = self.velocity.setdefault(shape, torch.zeros_like(gradients))
+            velocity.mul_(MOMENTUM).add_(gradients)
             steps = _orthogonal(gradients.add_(velocity, alpha=MOMENTUM).to(self.dtype))
-            scales = (
-                self.lengths[shape]
-                * self.param_groups[-1]["lr"]
-                * max(1, steps.shape[1] / steps.shape[2]) ** 0.5
-            )
-            for matrix, step, scale in zip(matrices, steps, scales.flatten().tolist(), strict=True):
+            scale = self.param_groups[-1]["lr"] * max(steps.shape[1:]) ** 0.5
+            for matrix, step in zip(matrices, steps, strict=True):
                 moved = matrix.movedim(1, -1)
-                moved.sub_(step.reshape(moved.shape), alpha=scale)
+                moved.sub_(step.reshape(moved.shape), alpha=scale * self.rates[matrix])
                 matrix.grad = None
 
 

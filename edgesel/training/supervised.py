@@ -16,6 +16,7 @@ from edgesel.data.dataset import Data, Split
 from edgesel.training.augmentation import Augmentation, augmented
 from edgesel.training.depthwise import FastDepthwise
 from edgesel.training.epochs import History, Schedule, train_epochs
+from edgesel.training.logits import are_probabilities, as_logits
 
 FROM_SCRATCH = Schedule(epochs=40, learning_rate=3e-3, batch_size=32, patience=15, weight_decay=0.05)
 FINE_TUNING = Schedule(epochs=5, learning_rate=1e-3, batch_size=16, patience=5, weight_decay=0.01)
@@ -89,10 +90,7 @@ def logits_of(outputs: Any) -> torch.Tensor:
     """From the first output, since some models add auxiliary heads or uncertainties after it."""
     first = tree_leaves(outputs)[0]
     scores = first.float().reshape(len(first), -1)
-    if scores.shape[1] == 1:  # one logit for two classes
-        return F.pad(scores, (1, 0))
-    ends_in_softmax = scores.min() >= 0 and (scores.sum(1) - 1).abs().max() < 0.02
-    return (scores + 1e-12).log() if ends_in_softmax else scores
+    return as_logits(scores, are_probabilities(scores))
 
 
 def device_of(module: nn.Module) -> torch.device:

@@ -10,10 +10,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from edgesel.core.metrics import Measure
+from edgesel.training.logits import are_probabilities, as_logits
 from edgesel.training.supervised import mixed_precision
 
 LABEL_SHARE = 0.5
 SOFTENED_SPREAD = 1.5  # the deviation of the logits once divided by the temperature
+QUIETEST = 0.1
 MOST_PIXELS = 4096  # per image in a dense loss; neighbours say the same
 
 
@@ -22,9 +24,6 @@ class Task(ABC):
     measure: Measure
     local: bool  # whether outputs move when the image does, so that the original must see each view
     uses_labels: bool
-
-    def logits(self, outputs: Sequence[Tensor]) -> Tensor:
-        return outputs[0]
 
     def autocast(self, device: torch.device) -> torch.autocast:
         """Full precision, unless the task is known to bear less: bfloat16 moves a box by pixels."""
@@ -53,35 +52,34 @@ class Classes(Task):
 
     @classmethod
     def fitted(cls, measure: Measure, sample: Sequence[Tensor], labelled: bool) -> Self:
-        first = sample[0].float()
-        sums_to_one = (
-            first.ndim > 1
-            and first.shape[1] > 1
-            and bool((first >= 0).all() and (first.sum(1) - 1).abs().max() < 1e-3)
-        )
-        dense = first.shape[2:].numel() > 1
-        task = cls(measure, dense, labelled and not dense, probabilities=sums_to_one)
+        dense = sample[0].shape[2:].numel() > 1
+        task = cls(measure, dense, labelled and not dense)
+        task.probabilities = are_probabilities(task._scores(sample))
         task.temperature = max(1.0, float(task.logits(sample).std(1).mean()) / SOFTENED_SPREAD)
         return task
 
     def autocast(self, device: torch.device) -> torch.autocast:
-        return mixed_precision(device)
+        # bfloat16 would round a confident probability to 1.
+        return super().autocast(device) if self.probabilities else mixed_precision(device)
+
+    def _scores(self, outputs: Sequence[Tensor]) -> Tensor:
+        scores = outputs[0]
+        if not self.local:
+            return scores.reshape(len(scores), -1).float()
+        step = max(1, round((scores.shape[2:].numel() / MOST_PIXELS) ** 0.5))
+        return scores[..., ::step, ::step].float()
 
     def logits(self, outputs: Sequence[Tensor]) -> Tensor:
-        scores = outputs[0]
-        if self.local:
-            step = max(1, round((scores.shape[2:].numel() / MOST_PIXELS) ** 0.5))
-            scores = scores[..., ::step, ::step].float()
-        else:
-            scores = scores.reshape(len(scores), -1).float()
-        if scores.shape[1] == 1:
-            return torch.cat([torch.zeros_like(scores), scores], 1)
-        return scores.clamp_min(1e-30).log() if self.probabilities else scores
+        return as_logits(self._scores(outputs), self.probabilities)
 
     def loss(
-        self, outputs: Sequence[Tensor], taught: Sequence[Tensor], labels: Tensor | None = None
+        self,
+        outputs: Sequence[Tensor],
+        taught: Sequence[Tensor],
+        labels: Tensor | None = None,
+        scale: Tensor | float = 1.0,
     ) -> Tensor:
-        logits, target = self.logits(outputs), self.logits(taught)
+        logits, target = self.logits(outputs) * scale, self.logits(taught)
         ours, theirs = (F.log_softmax(scores / self.temperature, 1) for scores in (logits, target))
         loss = (theirs.exp() * (theirs - ours)).sum(1).mean() * self.temperature**2
         if labels is not None:  # half as soft, or a few confident mistakes would decide it
@@ -89,21 +87,20 @@ class Classes(Task):
             loss = loss + LABEL_SHARE * mistakes * self.temperature**2
         for extra, wanted in zip(outputs[1:], taught[1:], strict=True):
             if extra.is_floating_point():
-                loss = loss + F.mse_loss(extra.float(), wanted) / wanted.square().mean().clamp_min(1e-12)
+                loss = loss + ((extra.float() - wanted) / _variation(wanted)).square().mean()
         return loss
 
     def distance(self, outputs: Sequence[Tensor], taught: Sequence[Tensor], labels: Tensor | None) -> float:
         # A smaller input makes all scores bolder or shyer, which changes no prediction.
-        ours, theirs = (F.log_softmax(self.logits(scores), 1).std(1).mean() for scores in (outputs, taught))
-        ratio = theirs / ours.clamp_min(1e-6)
-        first = outputs[0] ** ratio if self.probabilities else outputs[0] * ratio
-        return super().distance([first, *outputs[1:]], taught, labels)
+        ours, theirs = (self.logits(scores).std(1).mean() for scores in (outputs, taught))
+        return float(self.loss(outputs, taught, labels, theirs / ours.clamp_min(1e-6)).nan_to_num(1e9, 1e9))
 
     def jitter(self, outputs: Sequence[Tensor]) -> Tensor:
         logits = self.logits(outputs)
         soft = F.softmax(logits.detach() / self.temperature, 1)
         noise = soft.sqrt() * _signs(soft)
-        return ((noise - soft * noise.sum(1, keepdim=True)) * logits).sum() / logits.shape[2:].numel() ** 0.5
+        first = ((noise - soft * noise.sum(1, keepdim=True)) * logits).sum() / logits.shape[2:].numel() ** 0.5
+        return first + sum(_jitter(y.float() / _variation(y)) for y in outputs[1:] if y.is_floating_point())
 
 
 @dataclass
@@ -124,9 +121,7 @@ class Regression(Task):
         return torch.stack(list(map(F.mse_loss, self.scaled(outputs), self.scaled(taught)))).mean()
 
     def jitter(self, outputs: Sequence[Tensor]) -> Tensor:
-        return torch.stack(
-            [(y * _signs(y)).sum() * (2 * len(y) / y.numel()) ** 0.5 for y in self.scaled(outputs)]
-        ).sum()
+        return torch.stack([_jitter(y) for y in self.scaled(outputs)]).sum()
 
 
 def spreads_of(sample: Sequence[Tensor]) -> list[Tensor]:
@@ -137,15 +132,19 @@ def spreads_of(sample: Sequence[Tensor]) -> list[Tensor]:
         if output.ndim > 2:
             channels = 2 if output.ndim == 3 and output.shape[2] < output.shape[1] else 1
             variance = variance.mean([axis for axis in range(output.ndim) if axis != channels], keepdim=True)
-        # A channel that hardly varies would turn rounding errors into disagreement.
-        floor = (
-            1e-3
-            * output.float().abs().mean(0, keepdim=True).sum_to_size(variance.shape)
-            * variance.numel()
-            / output[0].numel()
-        )
+        # A channel that was silent in the sample would turn its first firing into endless disagreement.
+        floor = QUIETEST * torch.maximum(variance.sqrt().quantile(0.25), QUIETEST * variance.sqrt().mean())
         spreads.append(torch.maximum(variance.sqrt(), floor).clamp_min(1e-8).cpu())
     return spreads
+
+
+def _variation(output: Tensor) -> Tensor:
+    return output.detach().float().square().mean().sqrt().clamp_min(1e-6)
+
+
+def _jitter(output: Tensor) -> Tensor:
+    """For a mean squared error."""
+    return (output * _signs(output)).sum() * (2 * len(output) / output.numel()) ** 0.5
 
 
 def _signs(like: Tensor) -> Tensor:

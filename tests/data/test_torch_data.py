@@ -37,7 +37,7 @@ class Stream(IterableDataset):
 )
 def test_ready_tensors_arrive_as_they_are(val):
     data = open_data({"train": TRAIN, "val": val})
-    assert (data.kind, data.resizable, data.val.labels.tolist()) == ("classes", False, [0, 1, 0, 1])
+    assert (data.kind, data.from_pictures, data.val.labels.tolist()) == ("classes", False, [0, 1, 0, 1])
     (batch,) = pickle.loads(pickle.dumps(data.val)).inputs(ALL, RAW.at((4, 4)))
     np.testing.assert_array_equal(batch, X[8:].numpy(), strict=True)
     assert data.val.picture(0).size == (10, 8)
@@ -47,7 +47,7 @@ def test_ready_tensors_arrive_as_they_are(val):
 def test_pictures_are_preprocessed(wrap):
     items = [(wrap(noise(seed)), seed % 2) for seed in range(6)]
     data = open_data({"train": items[:4], "val": items[4:]})
-    assert data.resizable
+    assert data.from_pictures
     np.testing.assert_array_equal(pixels_of(data.val), [noise(4), noise(5)])
 
 

@@ -56,10 +56,10 @@ class Descent:
         study: Study | None = self.study(anchor)
         if study and not anchor.trained and (scout := self.scouted(anchor, study)):
             anchor, study = scout, None
-        step, refused = FIRST_STEP, 0
+        step, refused, resize = FIRST_STEP, 0, True
         while self.affords(1.3, 0 if study else self.study_seconds):
             study = study or self.study(anchor)
-            proposal = self.planner.propose(study, self.space.shape(anchor.plan), math.exp(step))
+            proposal = self.planner.propose(study, self.space.shape(anchor.plan), math.exp(step), resize)
             if not proposal:
                 return
             trial = self.trials(anchor, study, *proposal)
@@ -78,8 +78,10 @@ class Descent:
                 # The less of the remaining time this step took, the longer the next can be.
                 ease = np.clip(0.35 * math.log(1 + max(self.shop.left, 0) / child.trained), 0.5, 1.6)
                 anchor, study, step = child, None, step * ease
+                resize = resize or child.trained < 3 * self.trial_seconds
             else:
-                step /= 2
+                # A smaller size shines in a short trial, so after failing it would win the next one too.
+                step, resize = step / 2, resize and child.plan.size == anchor.plan.size
             step = min(max(step, LEAST_STEP), LONGEST_STEP)
 
     def study(self, parent: Candidate) -> Study:

@@ -51,9 +51,11 @@ class Planner:
             return self.latency.predict(shape)
         return float(self.space.workload(None).parameters(*genes(self.space, [shape]))[0])
 
-    def propose(self, study: Study, parent: Shape, step: float) -> tuple[Choice, dict[Kind, Choice]] | None:
+    def propose(
+        self, study: Study, parent: Shape, step: float, resize: bool
+    ) -> tuple[Choice, dict[Kind, Choice]] | None:
         """The best child that costs `step` times less, and the best of another size and another depth."""
-        sizes = self._sizes(parent, 0.85 / step)
+        sizes = self._sizes(parent, 0.85 / step) if resize else [parent.size]
         sizes = [
             sizes[index]
             for index in np.unique(np.linspace(0, len(sizes) - 1, MOST_SIZES).round().astype(int))

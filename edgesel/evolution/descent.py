@@ -74,7 +74,10 @@ class Descent:
                 self.shop.settled(self.recovered(child, 1 if step <= 1.5 * LEAST_STEP else 1.7 * share)),
                 0,
             )
-            if self.shop.keep(child, trial.choice.order):
+            passed = self.shop.keep(child, trial.choice.order)
+            if not passed and (larger := self.enlarged(child, anchor)):
+                child, resize, passed = larger, False, self.shop.keep(larger, trial.choice.order)
+            if passed:
                 # The less of the remaining time this step took, the longer the next can be.
                 ease = np.clip(0.35 * math.log(1 + max(self.shop.left, 0) / child.trained), 0.5, 1.6)
                 anchor, study, step = child, None, step * ease
@@ -83,6 +86,22 @@ class Descent:
                 # A smaller size shines in a short trial, so after failing it would win the next one too.
                 step, resize = step / 2, resize and child.plan.size == anchor.plan.size
             step = min(max(step, LEAST_STEP), LONGEST_STEP)
+
+    def enlarged(self, failed: Candidate, anchor: Candidate) -> Candidate | None:
+        """The same weights on the next larger input, so that the training of a near miss is not wasted."""
+        sizes = self.space.sizes(
+            anchor.plan.size, self.space.area(failed.plan.size) / self.space.area(anchor.plan.size)
+        )
+        sizes = [size for size in sizes if self.space.area(size) > self.space.area(failed.plan.size)]
+        if not sizes or failed.drop > 2 * self.limit or not self.affords(2):
+            return None
+        plan = failed.plan.model_copy(update={"size": sizes[-1]})
+        before, after = (self.planner.cost(self.space.shape(each)) for each in (anchor.plan, plan))
+        if math.log(before / after) < LEAST_STEP:
+            return None
+        start = self.space.build(plan, failed.network.weights, failed.plan)
+        trial = self.shop.make(start, plan, RECIPES[self.recipe], self.trial_seconds)
+        return replace(self.recovered(trial, 0.3), trained=failed.trained)
 
     def study(self, parent: Candidate) -> Study:
         progress.status("studying the channels")
@@ -174,7 +193,9 @@ class Descent:
         """Bouts of training, each as long as the limit seems to need, within a share of the time left."""
         until = self.shop.left * max(0, 1 - share) + 2 * self.shop.overhead
         for bout in range(100):
-            room = self.shop.left - until
+            room, rest = self.shop.left - until, self.shop.left - 2 * self.shop.overhead
+            if bout and room < self.trial_seconds and child.drop <= self.reach(child, rest / 2):
+                room = rest / 2  # a near miss is a better bet than starting a smaller step
             if child.drop <= self.limit or room < self.trial_seconds:
                 break
             if bout and child.drop > self.reach(child, 3 * room) and share < 1:

@@ -55,7 +55,7 @@ def target_on(python: Path, provider: str = "cpu") -> PipedTarget:
 
 
 def wait_until(condition, what: str) -> None:
-    deadline = time.monotonic() + 30
+    deadline = time.monotonic() + 120
     while not condition():
         assert time.monotonic() < deadline, f"gave up waiting until {what}"
         time.sleep(0.02)

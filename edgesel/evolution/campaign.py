@@ -31,6 +31,7 @@ from edgesel.onnx_io.quantising import Quantiser
 from edgesel.onnx_io.running import Runtime
 from edgesel.ranking.orders import Criterion
 from edgesel.recovery.lessons import Lessons
+from edgesel.runs.choosing import within
 from edgesel.runs.folder import Run
 from edgesel.runs.records import ORIGINAL, Objective
 from edgesel.targets.target import Target
@@ -119,7 +120,9 @@ class Campaign:
 
         progress.status("measuring the front")
         if self.target:
-            time_entries(run, self.target, run.front, timing)
+            front = run.front
+            contenders = [e for e in run.entries.values() if e in front or within(e, run.max_drop)]
+            time_entries(run, self.target, contenders, timing)
             check_on_target(run, self.target, val)
             run.manifest.device_state = self.target.state()
         run.manifest.chosen = run.chosen.id

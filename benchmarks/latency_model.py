@@ -21,7 +21,7 @@ def errors(model, seconds, unseen):
         fitted, other = (LatencyModel(space, Profile(model="", device=target.device)) for _ in range(2))
         sizes, began = space.spread_of_sizes(), time.monotonic()
         survey(fitted, target, sizes, PRECISIONS, seconds, most=10**6)
-        spent = time.monotonic() - began
+        spent, other.profile.yardstick_ms = time.monotonic() - began, fitted.profile.yardstick_ms
         for precision in PRECISIONS:
             # From every size, most of which the fit has not seen either.
             stream = random_shapes(space, space.sizes(), precision, fitted.step(precision), UNSEEN_SEED)

@@ -24,7 +24,7 @@ FIRST_STEP, LEAST_STEP, LONGEST_STEP = map(math.log, (1.35, 1.06, 3.0))
 STUDY_VALUES = 30_000_000  # of input; about 200 images at 224 px
 SCOUTS = ((20.0, 4), (4.5, 3))  # how many times less they cost, and their recipes
 SCOUT_SECONDS = 5.0
-SCOUT_REACH, HOPELESS = 8.0, 30.0  # points past the limit: worth recovering, and not worth the next scout
+SCOUT_REACH, HOPELESS = 18.0, 30.0  # points past the limit: worth recovering, and not worth the next scout
 PLENTY = 10_000  # training images, from which bolder steps do not forget what the model knew
 DECAY = 0.4  # the part of the drop that training can remove falls as this power of time
 RIVALS_SHARE, FIRST_TRY_SHARE = 0.14, 0.4  # of the time
@@ -69,6 +69,7 @@ class Descent:
             if child.drop > reach and step > LEAST_STEP and refused < 2 and self.affords(5):
                 step *= np.clip((reach - anchor.drop) / max(child.drop - anchor.drop, 1e-9), 0.35, 0.75)
                 step, refused = max(step, LEAST_STEP), refused + 1
+                self.rivals_seconds = max(self.rivals_seconds, self.trial_seconds)
                 continue
             child, refused = (
                 self.shop.settled(self.recovered(child, 1 if step <= 1.5 * LEAST_STEP else 1.7 * share)),
@@ -141,7 +142,7 @@ class Descent:
                 break
             scout = self.attempt(study, choice, min(SCOUT_SECONDS, self.shop.left / 8)).result
             if scout.drop < self.limit + SCOUT_REACH:
-                scout = self.shop.settled(self.recovered(scout, 0.3))
+                scout = self.shop.settled(self.recovered(scout, 0.3, growth=4))
             if self.shop.keep(scout, choice.order):
                 return scout
             if scout.drop > self.limit + HOPELESS:
@@ -189,7 +190,7 @@ class Descent:
         self.bolder = not self.bolder
         return leader
 
-    def recovered(self, child: Candidate, share: float) -> Candidate:
+    def recovered(self, child: Candidate, share: float, growth: float = 12) -> Candidate:
         """Bouts of training, each as long as the limit seems to need, within a share of the time left."""
         until = self.shop.left * max(0, 1 - share) + 2 * self.shop.overhead
         for bout in range(100):
@@ -202,7 +203,7 @@ class Descent:
                 break
             excess = (child.drop - self.floor(child)) / max(self.limit - self.floor(child), 0.01)
             seconds = float(
-                np.clip(child.trained * excess ** (1 / DECAY), 1.5 * child.trained, 12 * child.trained)
+                np.clip(child.trained * excess ** (1 / DECAY), 1.5 * child.trained, growth * child.trained)
             )
             seconds = room if room < 1.5 * seconds else seconds
             progress.status(f"recovering from a drop of {child.drop:.1f}")

@@ -24,6 +24,7 @@ class Profile(BaseModel):
     version: int = 1
     model: str  # the signature of the model's structure
     device: Device
+    yardstick_ms: float | None = None  # all samples are scaled to the speed at which this was timed
     samples: list[Sample] = []
 
 

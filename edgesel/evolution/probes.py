@@ -53,12 +53,20 @@ def opening_shapes(space: Space, precision: Precision) -> list[Shape]:
     return [space.whole.model_copy(update={"precision": precision}), *step_shapes(space, precision, None)]
 
 
-def time_shapes(
-    latency: LatencyModel, target: Target, shapes: Sequence[Shape], seconds_each: float = SECONDS_EACH
-) -> list[float]:
-    """Times them, and refits the model to the result."""
-    probes = [probe(latency.space, shape, target.device.symmetric_int8) for shape in shapes]
-    times = [min(timing.rounds_ms) for timing in target.time(probes, seconds_each * len(probes))]
+def time_shapes(latency: LatencyModel, target: Target, shapes: Sequence[Shape]) -> list[float]:
+    """Times them, and refits the model to the result.
+
+    Clocks and load drift over a search. So one fixed network is timed beside every batch, and the batch is
+    scaled to the speed that the target had when that network was first timed.
+    """
+    space, profile = latency.space, latency.profile
+    yardstick = step_shapes(space, "fp32", None)[0]
+    probes = [probe(space, shape, target.device.symmetric_int8) for shape in (yardstick, *shapes)]
+    now, *timings = target.time(probes, SECONDS_EACH * len(probes))
+    profile.yardstick_ms = profile.yardstick_ms or min(now.rounds_ms)
+    times = [
+        profile.yardstick_ms * float(np.median(np.divide(each.rounds_ms, now.rounds_ms))) for each in timings
+    ]
     latency.learn(shapes, times)
     return times
 

@@ -34,9 +34,8 @@ def cached_profile(space: Space, device: Device) -> Profile:
     profile = Profile(model=space.signature, device=device)
     if device.remote:
         with suppress(OSError, ValidationError):
-            profile.samples = _usable(
-                space, Profile.model_validate_json(_cache(space, device).read_bytes()).samples
-            )
+            profile = Profile.model_validate_json(_cache(space, device).read_bytes())
+            profile.samples = _usable(space, profile.samples)
     return profile
 
 

@@ -13,9 +13,12 @@ from edgesel.onnx_io.files import card_in, with_batch_of_one
 from edgesel.onnx_io.running import Runtime
 from edgesel.runs.folder import Run
 from edgesel.runs.records import ORIGINAL, Entry
+from edgesel.targets.device import Timing
 from edgesel.targets.runner import speedup
+from edgesel.targets.steadiness import unsteadiness
 from edgesel.targets.target import Target
 
+ATTEMPTS, MOST_RISE = 3, 0.2
 CHECKED_IMAGES = 8
 MOST_ERROR = {"fp32": 0.01, "fp16": 0.05, "int8": 0.15}
 TOGETHER_BYTES = 150_000_000  # a board must hold all the models that are timed together
@@ -23,28 +26,40 @@ TOGETHER_BYTES = 150_000_000  # a board must hold all the models that are timed 
 
 def time_entries(run: Run, target: Target, entries: Sequence[Entry], seconds: float) -> None:
     """Each group is interleaved with the original, so that drifting clocks cancel out of the speed-ups."""
-
-    others = [entry for entry in entries if entry.id != ORIGINAL]
-    sizes = np.cumsum([run.file(entry.id, "onnx").stat().st_size for entry in others])
+    original, others = run.entries[ORIGINAL], [entry for entry in entries if entry.id != ORIGINAL]
+    numbers = np.cumsum([run.file(entry.id, "onnx").stat().st_size for entry in others]) // TOGETHER_BYTES
     groups = [
-        [
-            run.entries[ORIGINAL],
-            *(e for e, at in zip(others, sizes // TOGETHER_BYTES, strict=True) if at == number),
-        ]
-        for number in sorted(set(sizes // TOGETHER_BYTES) or {0})
-    ]
-    for group in groups:
-        timings = target.time(
-            [timeable(target, stored_model(run, entry)) for entry in group], seconds / len(groups)
-        )
+        [e for e, at in zip(others, numbers, strict=True) if at == number] for number in set(numbers)
+    ] or [[]]
+    for group in ([original, *group] for group in groups):
+        models = [timeable(target, stored_model(run, entry)) for entry in group]
+        timings, doubts = _quietest(target, models, seconds / len(groups), original.latency_ms)
         for entry, timing in zip(group, timings, strict=True):
             ratio, error = speedup(dict(timings[0]), dict(timing))
             measured = {
                 "latency_ms": timing.median_ms,
                 "speedup": ratio,
-                "speedup_error": 0.0 if entry.id == ORIGINAL else error,
+                "speedup_error": 0.0 if entry is original else error,
             }
-            run.log(run.entries[entry.id].having(**measured, problems=timing.problems))
+            run.log(run.entries[entry.id].having(**measured, problems=timing.problems + doubts))
+
+
+def _quietest(
+    target: Target, models: list[bytes], seconds: float, earlier_ms: float | None
+) -> tuple[list[Timing], list[str]]:
+    """Other work slows a large model more than a small one, which flatters the speed-up. So try again."""
+    attempts = []
+    for _ in range(ATTEMPTS):
+        timings = target.time(models, seconds)
+        doubts = unsteadiness(timings[0])
+        if earlier_ms and (rise := timings[0].median_ms / earlier_ms - 1) > MOST_RISE:
+            doubts.append(
+                f"The original ran {rise:.0%} slower than at the start. Confirm with `edgesel bench`."
+            )
+        attempts.append((timings, doubts))
+        if not doubts:
+            break
+    return min(attempts, key=lambda attempt: attempt[0][0].median_ms)
 
 
 def score_on_test(run: Run, examiner: Examiner, entry: Entry) -> None:

@@ -48,11 +48,3 @@ def stage(title: str, total: float, *, timed: bool = False) -> Iterator[Callable
     """Yields `advance(amount)`. A timed stage lasts `total` seconds and advances by itself."""
     with _current().stage(title, total, timed) as advance:
         yield advance
-
-
-def debug(text: str) -> None:
-    import os
-    import sys
-
-    if os.environ.get("DEBUG"):
-        print("   ", text, file=sys.stderr, flush=True)

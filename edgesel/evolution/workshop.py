@@ -41,9 +41,6 @@ class Workshop:
             realise, self.shipping, self.examiner, start, plan, recipe, seconds
         ).result()
         self.overhead = max(0, time.monotonic() - began - seconds)
-        progress.debug(
-            f"{self.left:.0f} {plan.size} {plan.precision} dropped {len(plan.dropped)} x{self.latency.predict(self.latency.space.whole.model_copy(update={'precision': plan.precision})) / self.latency.predict(self.latency.space.shape(plan)):.2f} r{recipe.rate} t{seconds:.0f} fl{self.shipping.float_layers} loss {candidate.verdict.loss:.3f} drop {candidate.verdict.drop.measured:.2f} {candidate.verdict.drop.cautious:.2f} oh {self.overhead:.1f} made {self.shipping.lessons.made}"
-        )
         return candidate
 
     def converted(self, network: Network, plan: Plan) -> Candidate:

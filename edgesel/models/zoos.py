@@ -99,7 +99,7 @@ def _extra(package: str) -> ModuleType:
     try:
         return importlib.import_module(package)
     except ImportError as error:
-        raise InputError(f"{package}: models need an extra: pip install 'edgesel[models]'") from error
+        raise InputError(f"{package}: models need that package: pip install {package}") from error
 
 
 def _unknown(zoo: str, name: str, known: Iterable[str]) -> InputError:

@@ -143,7 +143,7 @@ def like(old: Tensor, new: Tensor) -> Tensor:
     return nn.Parameter(new.detach()) if isinstance(old, nn.Parameter) else new.detach()
 
 
-def mismatch(expected: Sequence[Any], actual: Sequence[Any]) -> float:
+def mismatch(expected: Sequence[Any], actual: Sequence[Any], slack: float = 0.0) -> float:
     """The largest difference between two lists of outputs, as a share of each output's largest value."""
     worst = 0.0
     for first, second in zip(expected, actual, strict=True):
@@ -153,5 +153,5 @@ def mismatch(expected: Sequence[Any], actual: Sequence[Any]) -> float:
             return float("inf")
         if finite.any():
             error, largest = (first - second)[finite].abs().max(), first[finite].abs().max()
-            worst = max(worst, float(error / largest.clamp_min(1e-12)))
+            worst = max(worst, float((error - slack) / largest.clamp_min(1e-12)))
     return worst

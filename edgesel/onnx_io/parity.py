@@ -14,6 +14,7 @@ from edgesel.onnx_io.running import Runtime
 from edgesel.onnx_io.writing import write_onnx
 
 TOLERANCE = 2e-3
+SLACK = 1e-6  # onnxruntime's sigmoid is only this exact, however small its result
 
 
 class ParityError(InputError):
@@ -32,7 +33,7 @@ def verified_onnx(network: Network, inputs: Sequence[np.ndarray] | None = None) 
     model = write_onnx(network)
     try:
         model = simplified(model)
-        difference = mismatch(expected, Runtime(model)(inputs))
+        difference = mismatch(expected, Runtime(model)(inputs), SLACK)
     except Exception as error:
         raise InputError(
             f"onnxruntime cannot run the exported model ({gist(error)}). Replace the operator that it names."

@@ -35,11 +35,13 @@ class Stream(IterableDataset):
         DataLoader(Stream(), batch_size=3),
     ],
 )
-def test_ready_tensors_arrive_as_they_are(val):
+def test_ready_tensors_arrive_as_they_are_or_shrunk_as_by_pillow(val):
     data = open_data({"train": TRAIN, "val": val})
     assert (data.kind, data.from_pictures, data.val.labels.tolist()) == ("classes", False, [0, 1, 0, 1])
-    (batch,) = pickle.loads(pickle.dumps(data.val)).inputs(ALL, RAW.at((4, 4)))
+    (batch,) = pickle.loads(pickle.dumps(data.val)).inputs(ALL, RAW.at((8, 10)))
     np.testing.assert_array_equal(batch, X[8:].numpy(), strict=True)
+    smaller = Image.fromarray(X[8, 0].numpy()).resize((5, 4), Image.Resampling.BILINEAR)
+    np.testing.assert_allclose(data.val.inputs(ALL, RAW.at((4, 5)))[0][0, 0], smaller, atol=1e-5)
     assert data.val.picture(0).size == (10, 8)
 
 

@@ -156,5 +156,5 @@ def test_a_failed_download_never_silently_gives_random_weights(monkeypatch):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "timm", None)
-    with pytest.raises(InputError, match=r"edgesel\[models\]"):
+    with pytest.raises(InputError, match="pip install timm"):
         load_model("timm:resnet18")

@@ -10,6 +10,7 @@ import numpy as np
 from edgesel.evolution.latency import LatencyModel, step_shapes
 from edgesel.evolution.space import Shape, Size, Space
 from edgesel.graph.plan import Precision
+from edgesel.onnx_io.calibration import Calibration
 from edgesel.onnx_io.files import at_precision, hollowed, with_batch_of_one
 from edgesel.onnx_io.quantising import Quantiser
 from edgesel.onnx_io.writing import write_onnx
@@ -24,7 +25,7 @@ def probe(space: Space, shape: Shape, symmetric: bool) -> bytes:
     network = space.any_of(shape)
     model = write_onnx(network)
     if shape.precision == "int8":
-        model = Quantiser(model, symmetric).quantise(defaultdict(lambda: (0.0, 4.0)))
+        model = Quantiser(model, symmetric).quantise(Calibration(defaultdict(lambda: (0.0, 4.0))))
     return hollowed(with_batch_of_one(at_precision(model, network.card, shape.precision)))
 
 

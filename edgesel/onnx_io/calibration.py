@@ -1,6 +1,7 @@
-"""The range of each activation on real images."""
+"""The range and the mean of each activation on real images."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import onnx
@@ -14,13 +15,23 @@ Ranges = dict[str, tuple[float, float]]
 COVERED = 90  # percent of images whose extremes fit; the rarer ones would cost every image its precision
 
 
-def activation_ranges(
+@dataclass(frozen=True)
+class Calibration:
+    ranges: Ranges
+    means: dict[str, np.ndarray] = field(default_factory=dict)  # per channel, of what convolutions read
+
+
+def calibrate(
     model: onnx.ModelProto, names: Sequence[str], examples: Iterable[Sequence[np.ndarray]]
-) -> Ranges:
+) -> Calibration:
+    if not names:
+        return Calibration({})
     draft = Draft(model.opset_import[0].version, "range")
     rows = [draft.add("Flatten", name, axis=0) for name in names]
     extremes = [reduce(draft, op, row, [1]) for row in rows for op in ("ReduceMin", "ReduceMax")]
-    result = draft.add("Concat", *extremes, axis=1)
+    convolved = list({node.input[0] for node in model.graph.node if node.op_type == "Conv"} & set(names))
+    results = [draft.add("Concat", *extremes, axis=1)]
+    results += [draft.add("GlobalAveragePool", name) for name in convolved]
     probe = onnx.ModelProto()
     probe.CopyFrom(model)
     probe.graph.node.extend(draft.nodes)
@@ -28,7 +39,12 @@ def activation_ranges(
         onnx.numpy_helper.from_array(value, name) for name, value in draft.constants.items()
     )
     del probe.graph.output[:]
-    probe.graph.output.append(helper.make_tensor_value_info(result, TensorProto.FLOAT, None))
-    seen = np.concatenate([outputs[0] for outputs in Runtime(probe).map(examples)])
+    probe.graph.output.extend(
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in results
+    )
+    seen, *pooled = map(np.concatenate, zip(*Runtime(probe).map(examples), strict=True))
     lows, highs = np.percentile(seen[:, ::2], 100 - COVERED, 0), np.percentile(seen[:, 1::2], COVERED, 0)
-    return {name: (float(low), float(high)) for name, low, high in zip(names, lows, highs, strict=True)}
+    return Calibration(
+        {name: (float(low), float(high)) for name, low, high in zip(names, lows, highs, strict=True)},
+        {name: values.mean(0).ravel() for name, values in zip(convolved, pooled, strict=True)},
+    )

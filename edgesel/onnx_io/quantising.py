@@ -7,8 +7,9 @@ import numpy as np
 import onnx
 from onnx import NodeProto, helper, numpy_helper
 
-from edgesel.onnx_io.calibration import Ranges
+from edgesel.onnx_io.calibration import Calibration, Ranges
 from edgesel.onnx_io.draft import Draft
+from edgesel.onnx_io.rounding import balanced, mean_shift
 
 # x86 without VNNI adds pairs of products in 16 bits: 2 * 255 * 64 fits, and 2 * 255 * 127 does not.
 SAFE_WEIGHT = 64
@@ -66,19 +67,24 @@ class Quantiser:
         """The tensors whose ranges are needed."""
         asked: Ranges = defaultdict(lambda: (0.0, 1.0))
         for float_layers in FLOAT_LAYERS:
-            Rewriter(self, asked, float_layers, weights=False).run()
+            Rewriter(self, Calibration(asked), float_layers, weights=False).run()
         return list(asked)
 
-    def quantise(self, ranges: Ranges, float_layers: int = 0) -> onnx.ModelProto:
+    def quantise(self, calibration: Calibration, float_layers: int = 0) -> onnx.ModelProto:
         """`float_layers` leaves the first few in float: they are the sensitive ones in small networks."""
         return (
-            Rewriter(self, ranges, float_layers).run().model(self.model.graph.input, self.model.graph.output)
+            Rewriter(self, calibration, float_layers)
+            .run()
+            .model(self.model.graph.input, self.model.graph.output)
         )
 
 
 class Rewriter:
-    def __init__(self, found: Quantiser, ranges: Ranges, float_layers: int, weights: bool = True) -> None:
-        self.found, self.ranges, self.weights = found, ranges, weights
+    def __init__(
+        self, found: Quantiser, calibration: Calibration, float_layers: int, weights: bool = True
+    ) -> None:
+        self.found, self.weights = found, weights
+        self.ranges, self.means = calibration.ranges, calibration.means
         self.chosen = {layer.output[0] for layer in found.layers[float_layers:]}
         self.draft = Draft(found.model.opset_import[0].version, "q")
         self.draft.constants |= found.constants
@@ -226,13 +232,18 @@ class Rewriter:
         )  # the bias must fit in int32
         scale = np.maximum(np.maximum(scale, floor), 1e-12).astype(np.float32)
 
+        steps = (
+            balanced(weight / scale, largest) if self.means else np.rint(weight / scale)
+        )  # a probe has none
+        if bias and node.op_type == "Conv" and (means := self.means.get(node.input[0])) is not None:
+            means = np.pad(means, (0, max(0, weight.shape[1] - len(means))))
+            bias = [bias[0] - mean_shift(steps * scale - weight, means)]
+
         def stored(values: np.ndarray, step: np.ndarray, kind: type, axis: int) -> str:
-            parts: tuple = np.rint(values / step).astype(kind), step.ravel(), np.zeros(step.size, kind)
+            parts: tuple = np.rint(values).astype(kind), step.ravel(), np.zeros(step.size, kind)
             return self.draft.add("DequantizeLinear", *map(self.draft.constant, parts), axis=axis)
 
         if not bias or self.found.symmetric:  # TensorRT 8 refuses an int32 bias
-            return [stored(weight, scale, np.int8, axis), *node.input[2:]]
-        return [
-            stored(weight, scale, np.int8, axis),
-            stored(bias[0], scale.ravel() * np.float32(input_scale), np.int32, 0),
-        ]
+            return [stored(steps, scale, np.int8, axis), *(self.draft.constant(b, np.float32) for b in bias)]
+        bias_step = scale.ravel() * np.float32(input_scale)
+        return [stored(steps, scale, np.int8, axis), stored(bias[0] / bias_step, bias_step, np.int32, 0)]

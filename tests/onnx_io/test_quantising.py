@@ -10,10 +10,11 @@ from onnx import TensorProto, numpy_helper
 from torch import nn
 
 from edgesel.onnx_io import quantising
-from edgesel.onnx_io.calibration import activation_ranges
+from edgesel.onnx_io.calibration import calibrate
 from edgesel.onnx_io.files import with_batch_of_one
 from edgesel.onnx_io.parity import verified_onnx
 from edgesel.onnx_io.quantising import Quantiser
+from edgesel.onnx_io.rounding import balanced, mean_shift
 from edgesel.onnx_io.running import Runtime
 from tests.detector import detector
 from tests.graph.checks import Model, captured, chain, conv
@@ -75,7 +76,7 @@ def calibrated(make):
 def both(make, symmetric=False, float_layers=0):
     model, examples = calibrated(make)
     quantiser = Quantiser(model, symmetric)
-    ranges = activation_ranges(model, quantiser.activations(), examples)
+    ranges = calibrate(model, quantiser.activations(), examples)
     return model, quantiser.quantise(ranges, float_layers)
 
 
@@ -147,3 +148,21 @@ def test_sums_do_not_saturate_on_x86_without_vnni(haswell, monkeypatch):
             np.abs(outputs(model, saturating, target) / expected - 1).max() for model in (safe, unsafe)
         )
     assert right < 0.03 and wrong > 0.1
+
+
+def test_balanced_rounding_keeps_each_kernels_sum():
+    steps = np.random.default_rng(0).uniform(-60, 60, (8, 5, 3, 3))
+    rounded = balanced(steps, 64)
+    assert np.abs(rounded - steps).max() < 1 and (rounded == np.rint(rounded)).all()
+    assert (
+        np.abs((rounded - steps).sum((2, 3))).max()
+        <= 0.5
+        < np.abs((np.rint(steps) - steps).sum((2, 3))).max()
+    )
+
+
+@pytest.mark.parametrize("groups", [1, 2, 6])
+def test_the_mean_shift_is_what_the_errors_add_to_a_flat_image(groups):
+    errors, means = torch.randn(12, 6 // groups, 3, 3), torch.rand(6)
+    added = torch.conv2d(means.view(1, 6, 1, 1).expand(1, 6, 3, 3), errors, groups=groups)
+    np.testing.assert_allclose(mean_shift(errors.numpy(), means.numpy()), added.ravel(), atol=1e-5)

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-ENTRY_OVERHEAD = 500  # bytes of Python objects around each array, which matter for small images
+LEAST_CHARGE = 20_000  # bytes; tiny images are quick to read again, and need not fill the memory by number
 
 
 class PixelCache:
@@ -33,9 +33,9 @@ class PixelCache:
         with self._lock:
             if key not in self._arrays:
                 self._arrays[key] = array
-                self.size += array.nbytes + ENTRY_OVERHEAD
+                self.size += max(array.nbytes, LEAST_CHARGE)
             while self.size > self.limit:
-                self.size -= self._arrays.popitem(last=False)[1].nbytes + ENTRY_OVERHEAD
+                self.size -= max(self._arrays.popitem(last=False)[1].nbytes, LEAST_CHARGE)
 
 
 CACHE = PixelCache(limit=1_200_000_000)

@@ -37,6 +37,10 @@ class Split(ABC):
     @abstractmethod
     def subset(self, indices: np.ndarray) -> "Split": ...
 
+    def packed(self) -> "Split":
+        """The same examples in memory, for a process that cannot read this machine's disk."""
+        return self
+
     def picture(self, index: int) -> Image.Image | None:
         """The example as a person would see it, or None where it is not an image."""
         return None

@@ -85,6 +85,10 @@ class ImageSplit(Split):
         labels = None if self.labels is None else self.labels[indices]
         return replace(self, rows=self.rows[indices], labels=labels)
 
+    def packed(self) -> Self:
+        images, masks = self.images.packed(self.rows), self.masks and self.masks.packed(self.rows)
+        return replace(self, images=images, masks=masks, rows=np.arange(len(self)))
+
     def picture(self, index: int) -> Image.Image | None:
         return Image.fromarray(self.images.source(int(self.rows[index]))).convert("RGB")
 

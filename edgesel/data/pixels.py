@@ -1,5 +1,7 @@
 """From an image file to a model's input: decode, convert, resize, normalise."""
 
+import io
+
 import numpy as np
 from PIL import Image, ImageOps
 
@@ -9,13 +11,17 @@ from edgesel.core.preprocessing import Preprocessing
 MAX_PIXELS = 80_000_000
 
 
-def decode(path: str, *, header_only: bool = False) -> Image.Image:
-    """The image, upright, in the mode that it was saved in."""
+def decode(
+    path: str, content: bytes | None = None, *, header_only: bool = False, least_side: int = 0
+) -> Image.Image:
+    """The image, upright, in the mode that it was saved in. A JPEG may shrink as far as `least_side`."""
     too_large = InputError(f"{path} has more than {MAX_PIXELS // 10**6} megapixels. Shrink or tile it.")
     try:
-        with Image.open(path) as image:
+        with Image.open(path if content is None else io.BytesIO(content)) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
+            if least_side:
+                image.draft(None, (least_side, least_side))
             if not header_only:
                 image.load()
                 ImageOps.exif_transpose(image, in_place=True)

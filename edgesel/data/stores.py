@@ -4,7 +4,8 @@ import hashlib
 import os
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from edgesel.data.cache import CACHE
 
 FINGERPRINT_DEPTHS = 3
 HEADERS_CHECKED = 2000
+LEAST_SIDE = 448  # photos shrink by a whole factor towards this, or twice the input, before they are resized
 
 
 def digest(*chunks: bytes) -> int:
@@ -43,6 +45,10 @@ class Store(ABC):
     def fingerprint(self, row: int, depth: int) -> int:
         """Equal for identical images at every depth. Deeper ones cost more, and together they are proof."""
 
+    @abstractmethod
+    def packed(self, rows: np.ndarray) -> "Store":
+        """A store of only these rows, renumbered, that needs no disk."""
+
     @cached_property
     def typical_pixels(self) -> int:
         first = self.open(0)
@@ -53,28 +59,48 @@ class Store(ABC):
         return self.name(row)
 
     def source(self, row: int, wanted: tuple[int, ...] = ()) -> np.ndarray:
-        """uint8 pixels at their own size, grey (H, W) or RGB (H, W, 3). Unless they already have the
-        `wanted` shape, they are kept only in spare room: photos would push out the resized images."""
-        source = CACHE.get((self.key, row))
+        """uint8 pixels, grey (H, W) or RGB (H, W, 3), at their own size unless that is far above `wanted`.
+
+        Unless they have that very shape they are kept only in spare room, or they would push out the
+        resized images.
+        """
+        least_side = max(LEAST_SIDE, 2 * max(wanted, default=0))
+        source = CACHE.get((self.key, least_side, row))
         if source is None:
-            source = np.asarray(pixels.eight_bit(self.open(row)))
+            image = pixels.eight_bit(self.open_above(row, least_side))
+            source = np.asarray(image.reduce(max(1, min(image.size) // least_side)))
             if source.shape == wanted or CACHE.has_room():
-                CACHE.put((self.key, row), source)
+                CACHE.put((self.key, least_side, row), source)
         return source
+
+    def open_above(self, row: int, least_side: int) -> Image.Image:
+        return self.open(row)
 
 
 class FileStore(Store):
-    def __init__(self, root: Path, paths: Sequence[str]) -> None:
-        """`paths` are relative to `root`, or absolute."""
+    def __init__(self, root: Path, paths: Sequence[str], contents: Sequence[bytes] = ()) -> None:
+        """`paths` are relative to `root`, or absolute. Given their `contents`, they are only names."""
         super().__init__()
-        self.root = os.path.abspath(root)
+        self.root, self.contents = os.path.abspath(root), contents
         self.paths = np.array([os.fsencode(path) for path in paths], dtype=np.bytes_)
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def open(self, row: int) -> Image.Image:
-        return pixels.decode(self.name(row))
+        return self.open_above(row, 0)
+
+    def open_above(self, row: int, least_side: int) -> Image.Image:
+        return pixels.decode(
+            self.name(row), self.contents[row] if self.contents else None, least_side=least_side
+        )
+
+    def packed(self, rows: np.ndarray) -> "FileStore":
+        paths, contents = [self.name(row) for row in rows.tolist()], []
+        for path in paths:
+            with _reading(path):
+                contents.append(Path(path).read_bytes())
+        return FileStore(Path(self.root), paths, contents)
 
     def name(self, row: int) -> str:
         return os.path.join(self.root, os.fsdecode(self.paths[row]))
@@ -87,7 +113,7 @@ class FileStore(Store):
     def fingerprint(self, row: int, depth: int) -> int:
         """The size, then a hash of 4 kB from the middle, then a hash of the whole file."""
         path = self.name(row)
-        try:
+        with _reading(path):
             size = os.stat(path).st_size
             if depth == 0:
                 return size
@@ -95,8 +121,14 @@ class FileStore(Store):
                 if depth == 1:
                     file.seek(max(0, size // 2 - 2048))
                 return digest(file.read(4096 if depth == 1 else -1))
-        except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror}. Replace or remove it.") from error
+
+
+@contextmanager
+def _reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Replace or remove it.") from error
 
 
 class ArrayStore(Store):
@@ -114,6 +146,9 @@ class ArrayStore(Store):
 
     def name(self, row: int) -> str:
         return f"{self.title}[{row}]"
+
+    def packed(self, rows: np.ndarray) -> "ArrayStore":
+        return ArrayStore(self.array[rows], self.title)
 
     def fingerprint(self, row: int, depth: int) -> int:
         return digest(self.array[row].tobytes()) if depth == 0 else 0

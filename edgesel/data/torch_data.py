@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 from torch.utils import data as torch_data
+from torch.utils._pytree import tree_map_only
 
 from edgesel.core.errors import EdgeselError, InputError, gist
 from edgesel.core.preprocessing import Preprocessing
@@ -77,6 +78,11 @@ class DatasetStore(Store):
 
     def target(self, row: int) -> Any:
         return self.example(row)[1]
+
+    def packed(self, rows: np.ndarray) -> "DatasetStore":
+        # A tensor that is a view would take all of its base along.
+        examples = [tree_map_only(torch.Tensor, torch.clone, self.example(row)) for row in rows.tolist()]
+        return type(self)(examples, self.title, self.seed)
 
 
 class DatasetMasks(DatasetStore):

@@ -1,4 +1,5 @@
 import pickle
+import shutil
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ from PIL import Image
 from edgesel.core.errors import InputError
 from edgesel.core.preprocessing import Preprocessing
 from edgesel.data import pixels
-from edgesel.data.cache import CACHE, ENTRY_OVERHEAD, PixelCache
+from edgesel.data.cache import CACHE, LEAST_CHARGE, PixelCache
 from edgesel.data.fashion import FASHION, open_fashion
 from edgesel.data.images import ImageSplit
 from edgesel.data.reading import open_data
@@ -98,9 +99,9 @@ def test_a_file_that_is_no_image_is_named_at_once(tmp_path):
 
 
 def test_large_sources_do_not_push_resized_images_out(tmp_path, monkeypatch):
-    paths = [save(tmp_path / f"{n}.bmp", noise(n, (60, 60, 3))) for n in range(20)]
+    paths = [save(tmp_path / f"{n}.bmp", noise(n, (200, 200, 3))) for n in range(20)]
     split = split_of(*paths)
-    monkeypatch.setattr(CACHE, "limit", 100_000)
+    monkeypatch.setattr(CACHE, "limit", 1_500_000)
     first = pixels_of(split)
     for path in paths:
         path.unlink()
@@ -114,7 +115,7 @@ def test_an_image_past_the_limit_is_refused(tmp_path, monkeypatch):
 
 
 def test_the_cache_forgets_the_least_recently_used():
-    cache = PixelCache(2 * (COLOUR.nbytes + ENTRY_OVERHEAD))
+    cache = PixelCache(2 * LEAST_CHARGE)
     cache.put("a", COLOUR)
     cache.put("b", COLOUR)
     cache.get("a")
@@ -124,17 +125,29 @@ def test_the_cache_forgets_the_least_recently_used():
 
 def test_data_larger_than_the_cache_streams_through_it(tmp_path, monkeypatch):
     split = open_data(fill(tmp_path, {"train": 20, "val": 0})).train
-    monkeypatch.setattr(CACHE, "limit", 3000)
+    monkeypatch.setattr(CACHE, "limit", 3 * LEAST_CHARGE)
     expected = [np.asarray(Image.open(split.name(index))) for index in range(len(split))]
     np.testing.assert_array_equal(pixels_of(split), expected)
-    assert CACHE.size <= 3000
+    assert 0 < CACHE.size <= 3 * LEAST_CHARGE
 
 
-def test_a_subset_survives_pickling(tmp_path):
-    train = open_data(fill(tmp_path, {"a": 5, "b": 5})).train
-    copy = pickle.loads(pickle.dumps(train.subset(np.array([7, 0]))))
-    np.testing.assert_array_equal(pixels_of(copy), pixels_of(train)[[7, 0]])
+def test_a_packed_subset_needs_no_disk(tmp_path):
+    train = open_data(fill(tmp_path / "data", {"a": 5, "b": 5})).train
+    sent, expected = pickle.dumps(train.subset(np.array([7, 0])).packed()), pixels_of(train)[[7, 0]]
+    shutil.rmtree(tmp_path / "data")
+    np.testing.assert_array_equal(pixels_of(copy := pickle.loads(sent)), expected)
     assert copy.targets(np.arange(2), RAW).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "bmp"])
+def test_a_photo_is_held_small_and_resizes_as_it_would_have_whole(tmp_path, suffix):
+    photo = Image.fromarray(noise(0, (40, 60, 3))).resize((3000, 2000), Image.BICUBIC)
+    photo.save(path := tmp_path / f"photo.{suffix}")
+    split = split_of(path)
+    assert split.images.source(0).shape == (500, 750, 3)
+    direct = np.asarray(Image.open(path).resize((224, 224), Image.BILINEAR))
+    found = split.inputs(np.zeros(1, int), RAW.at((224, 224)))[0][0].transpose(1, 2, 0)
+    assert np.abs(found - direct).mean() < 1
 
 
 def test_file_readers_work_without_torch(tmp_path):

@@ -78,7 +78,7 @@ def _subject(
 
     def recapture(size: tuple[int, int]) -> Network:
         images = torch.randn(EXAMPLE_BATCH, source.preprocessing.channels, *size)
-        return captured([images], card.model_copy(update={"preprocessing": source.preprocessing.at(size)}))
+        return captured([images], card.at(size))
 
     channels = proven_channels(captured(inputs, card))
     network = channels.network

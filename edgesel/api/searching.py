@@ -15,8 +15,9 @@ from edgesel.api.preparation import Metric, Model, ModelOptions, prepare_job
 from edgesel.api.reporting import close_with_report
 from edgesel.core import progress
 from edgesel.core.errors import InputError, TargetError
-from edgesel.core.quantities import parse_duration
+from edgesel.core.quantities import check_seed, parse_duration
 from edgesel.evolution.campaign import Campaign, Goal
+from edgesel.evolution.cluster import connected
 from edgesel.evolution.profiles import cached_profile, read_profile
 from edgesel.graph.plan import Precision
 from edgesel.onnx_io.parity import verified_onnx
@@ -48,6 +49,7 @@ def search(
     std: Any = None,
     seed: int = 0,
     device: str = "auto",
+    scheduler: str | None = None,
     output: str | Path | None = None,
     resume: bool = False,
     force: bool = False,
@@ -60,12 +62,12 @@ def search(
     _one_of("--rank", rank, ("auto", *CRITERIA))
     if not (isinstance(max_drop, int | float) and math.isfinite(max_drop) and 0 <= max_drop <= 100):
         raise InputError(f"--max-drop {max_drop} is out of range. Give points of accuracy, from 0 to 100.")
-    if seed < 0:
-        raise InputError(f"--seed {seed} is out of range. Give 0 or more.")
+    check_seed(seed)
     if resume and force:
         raise InputError("--resume goes on with a run and --force replaces it. Choose one.")
     check_destination(output, force=force, resume=resume)
-    options, place = ModelOptions(weights, size, mean, std), choose_device(device)
+    options = ModelOptions(weights, size, mean, std)
+    place = choose_device("cpu" if scheduler and device == "auto" else device)  # workers may have no GPU
     settings = {
         "max_drop": float(max_drop),
         "minimize": minimize,
@@ -78,6 +80,7 @@ def search(
     with (
         progress.stage("Searching", seconds - (time.monotonic() - began), timed=True),
         nullcontext() if target.endswith(".json") else open_target(target, threads) as timer,
+        connected(scheduler) if scheduler else nullcontext() as cluster,
         torch.random.fork_rng(),
         reusing_memory(),
     ):
@@ -95,7 +98,7 @@ def search(
         manifest = describe("search", job, data, given, settings, profile.device.key, job.task.measure.name)
         with writing_run(output, manifest, force=force, resume=resume) as run:
             try:
-                Campaign(job, original, run, timer, profile, goal).search()
+                Campaign(job, original, run, timer, profile, goal, cluster).search()
             except (KeyboardInterrupt, TargetError) as error:
                 folder = shlex.quote(str(run.path))
                 advice = f"The work so far is in {folder}: export it, or search again with --resume."

@@ -12,6 +12,7 @@ from edgesel.api.preparation import Metric, Model, ModelOptions, prepare_job, pr
 from edgesel.api.reporting import close_with_report
 from edgesel.core import progress
 from edgesel.core.errors import EdgeselError, InputError
+from edgesel.core.quantities import check_seed
 from edgesel.evolution.evidence import keep_selection
 from edgesel.evolution.examiner import Examiner
 from edgesel.evolution.finals import score_on_test, time_entries
@@ -56,8 +57,7 @@ def select(
     began, share = time.monotonic(), _parse_share(remove)
     if method not in get_args(Method):
         raise InputError(f"--method {method} is unknown. Choose from {', '.join(get_args(Method))}.")
-    if seed < 0:
-        raise InputError(f"--seed {seed} is out of range. Give 0 or more.")
+    check_seed(seed)
     if retrain < 0:
         raise InputError(f"--retrain {retrain} is out of range. Give a number of epochs.")
     if lr is not None and not (retrain and 0 < lr < math.inf):

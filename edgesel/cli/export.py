@@ -36,7 +36,7 @@ def command(as_json: bool, **settings: Any) -> None:
     facts = [result.precision]
     if entry := result.model:
         facts = [entry.id, f"{entry.parameters:,} parameters", *facts]
-        facts += ["input {}x{}".format(*entry.input_size)] if entry.input_size else []
+        facts += [f"input {entry.input_described}"] if entry.input_size else []
     facts += [f"opset {result.opset}"] if result.opset else []
     click.echo(f"Wrote {result.path}: {', '.join(facts)}.")
     if result.opset:

@@ -38,9 +38,8 @@ def _size(entry: Entry) -> str:
 
 
 def _cells(entry: Entry, original: Entry) -> list[str]:
-    ms, base = entry.best_known_ms, original.best_known_ms
+    ms, speedup = entry.best_known_ms, entry.speedup_over(original)
     guess = "~" * (entry.latency_ms is None)
-    speedup = entry.speedup or (base / ms if base and ms else None)
     scores = ("-" if score is None else f"{score:.2f}" for score in (entry.val_accuracy, entry.test_accuracy))
     return [
         _size(entry),
@@ -82,6 +81,10 @@ def _choice(result: Result) -> Iterator[str]:
         yield f"Its input is {_size(chosen)}, not {_size(original)}: resize images, or pass --keep-size."
     elif chosen.input_size:
         yield f"Its input is still {_size(chosen)}."
+    if chosen.window:
+        yield "It reads only the middle {}x{} of that. If the edges matter, pass --keep-size.".format(
+            *chosen.window
+        )
 
 
 def _summary(result: Result) -> Iterator[str]:

@@ -18,7 +18,7 @@ from edgesel.cli import options
 @click.option("--minimize", default="latency", metavar="latency|parameters", help="What to have least of.")
 @options.target
 @click.option("--precision", default="auto", metavar="auto|fp32|int8|fp16", help="fp16 needs TensorRT.")
-@click.option("--keep-size", is_flag=True, help="Do not search the input resolution.")
+@click.option("--keep-size", is_flag=True, help="Do not shrink or crop the input.")
 @click.option(
     "--rank", default="auto", metavar="auto|klds|saliency|magnitude", help="What orders the channels."
 )
@@ -28,6 +28,9 @@ from edgesel.cli import options
 @click.option("--resume", is_flag=True, help="Go on with the run in -o, or the latest, for another --budget.")
 @options.seed
 @options.device
+@click.option(
+    "--scheduler", metavar="ADDRESS", help="Recover and score on this Dask cluster: tcp://HOST:PORT."
+)
 @options.as_json
 def command(as_json: bool, **settings: Any) -> None:
     """Find the fastest pruned MODEL that loses at most --max-drop points.

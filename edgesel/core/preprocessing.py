@@ -41,3 +41,6 @@ class ModelCard(BaseModel, frozen=True):
     guessed: bool = False  # its mean and std are only defaults, so no export may state them
     class_names: list[str] | None = None
     precision: Literal["fp32", "int8", "fp16"] = "fp32"
+
+    def at(self, size: tuple[int, int]) -> "ModelCard":
+        return self.model_copy(update={"preprocessing": self.preprocessing and self.preprocessing.at(size)})

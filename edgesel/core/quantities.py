@@ -22,3 +22,8 @@ def parse_size(size: int | str | Sequence[int]) -> tuple[int, int]:
     if len(sides) not in (1, 2) or not all(0 < side <= LARGEST_SIDE for side in sides):
         raise InputError(f"--size {size} is not a size. Give 224 or HxW, as 192x256, up to {LARGEST_SIDE}.")
     return sides[0], sides[-1]
+
+
+def check_seed(seed: int) -> None:
+    if seed < 0:
+        raise InputError(f"--seed {seed} is out of range. Give 0 or more.")

@@ -11,6 +11,7 @@ from edgesel.core import progress
 from edgesel.core.errors import InputError
 from edgesel.core.metrics import OwnMetric
 from edgesel.data.dataset import Split
+from edgesel.evolution.cluster import Cluster
 from edgesel.evolution.descent import Descent
 from edgesel.evolution.evidence import keep_layer_times, keep_outline, keep_pictures
 from edgesel.evolution.examiner import Examiner
@@ -20,12 +21,11 @@ from edgesel.evolution.latency import LatencyModel, Profile
 from edgesel.evolution.planner import Planner
 from edgesel.evolution.probes import survey
 from edgesel.evolution.profiles import cache_profile
-from edgesel.evolution.realising import Candidate
-from edgesel.evolution.recording import stored_model, stored_plan
+from edgesel.evolution.realising import Candidate, Kit
+from edgesel.evolution.recording import stored_model, stored_parent, stored_plan
 from edgesel.evolution.shipping import Shipping
 from edgesel.evolution.workshop import Workshop
 from edgesel.graph.plan import Plan, Precision
-from edgesel.graph.storage import read_network
 from edgesel.onnx_io.parity import ParityError
 from edgesel.onnx_io.quantising import Quantiser
 from edgesel.onnx_io.running import Runtime
@@ -63,8 +63,10 @@ class Campaign:
         target: Target | None,
         profile: Profile,
         goal: Goal,
+        cluster: Cluster | None = None,
     ) -> None:
         self.job, self.original, self.run, self.target, self.goal = job, original, run, target, goal
+        self.cluster = cluster
         self.latency = LatencyModel(job.space, profile)
         self.end = goal.began + goal.budget
         self.seconds_per_image = self._pace()
@@ -114,7 +116,9 @@ class Campaign:
         planner = Planner(self.latency, self.target, goal.minimize, goal.orders, goal.seed)
         timing = max(0.5, TIMING * goal.budget)
         closing = CLOSING_SECONDS + 2 * timing + (2 * len(test) * self.seconds_per_image if test else 0)
-        shop = Workshop(run, shipping, val, self.latency, self.target, self.end - closing)
+        kit = Kit(job.space, shipping, val)
+        crew = self.cluster.equipped(kit) if self.cluster else kit
+        shop = Workshop(run, kit, crew, self.latency, self.target, self.end - closing)
         anchor = self._baselines(shop, planner)
         self._descend(shop, planner, anchor)
 
@@ -177,7 +181,7 @@ class Campaign:
         ] or wanted
         planner.precisions = {p: candidates[p].verdict.loss for p in sound}
         if best.network != ORIGINAL:
-            network, model = read_network(run.file(best.network, "safetensors")), stored_model(run, best)
+            network, model = stored_parent(run, best), stored_model(run, best)
             return Candidate(
                 network.to(job.original.device),
                 stored_plan(run, best),

@@ -50,8 +50,8 @@ def keep_outline(run: Run, channels: Channels, val: Split | None) -> None:
 
 
 def keep_relevance(run: Run, study: Study) -> None:
-    """Only a study of the original has scores for every channel."""
-    if study.plan.kept or study.plan.dropped or study.plan.size:
+    """Only a study of an uncut network has scores for every channel."""
+    if study.plan.kept or study.plan.dropped:
         return
     channels, labels = study.channels, study.lessons.classes(study.places)
     with _adding_to(run) as evidence:

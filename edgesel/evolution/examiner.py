@@ -12,9 +12,9 @@ from edgesel.core.metrics import Drop, Outputs, Score
 from edgesel.data.dataset import Split
 from edgesel.onnx_io.files import card_in
 from edgesel.onnx_io.running import Runtime
+from edgesel.training.devices import batch_size_at
 from edgesel.training.tasks import Task
 
-BATCH_VALUES = 1_200_000
 REMEMBERED_BYTES = 250_000_000  # of the original's outputs
 
 
@@ -29,7 +29,7 @@ class Examiner:
     def __init__(self, original: onnx.ModelProto, task: Task, split: Split) -> None:
         self.task, self.split, self.original = task, split, original
         first = split.inputs(np.zeros(1, int), card_in(original).preprocessing)
-        size = int(np.clip(BATCH_VALUES // first[0].size, 1, 256))
+        size = batch_size_at(first[0].size)
         self.batches = np.split(np.arange(len(split)), range(size, len(split), size))
         self.answers: list[Outputs] = []
         self.reference = task.measure.score(self._remembering())

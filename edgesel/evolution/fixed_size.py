@@ -78,7 +78,8 @@ class Selector:
     def network(
         self, plan: Plan, *, repair: bool = False, retrain: int = 0, lr: float | None = None
     ) -> Network:
-        network = self.study.repaired(plan) if repair else self.subject.space.build(plan)
+        space = self.subject.space
+        network = self.study.parent.repaired(space, self.lessons, plan) if repair else space.build(plan)
         if not retrain:
             return network
         if self.retrains_on_labels:

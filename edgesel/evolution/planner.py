@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
 
 import numpy as np
 
@@ -14,10 +13,10 @@ from edgesel.evolution.space import FINEST_STEP, Shape, Size
 from edgesel.evolution.study import Study
 from edgesel.graph.plan import Plan, Precision
 from edgesel.ranking.orders import Criterion
+from edgesel.recovery.lessons import images_to_judge
 from edgesel.runs.records import Objective
 from edgesel.targets.target import Target
 
-Kind = Literal["size", "depth"]
 WIDTH, DEPTH, RESOLUTION = range(3)
 MARGIN = 1.3  # by which a kind of cut that won a trial is preferred next time
 CLOSE = 1.05  # an order that measures within this of the best stays a gene
@@ -53,13 +52,9 @@ class Planner:
 
     def propose(
         self, study: Study, parent: Shape, step: float, resize: bool
-    ) -> tuple[Choice, dict[Kind, Choice]] | None:
+    ) -> tuple[Choice, dict[str, Choice]] | None:
         """The best child that costs `step` times less, and the best of another size and another depth."""
         sizes = self._sizes(parent, 0.85 / step) if resize else [parent.size]
-        sizes = [
-            sizes[index]
-            for index in np.unique(np.linspace(0, len(sizes) - 1, MOST_SIZES).round().astype(int))
-        ]
         goal, damage = self.cost(parent) / step, self._damage(study, parent)
         same_size = self._genome(parent, sizes[:1], damage)
         by_widths = same_size.objectives(np.array(greedy_rows(same_size, self.objective, goal)))
@@ -74,7 +69,7 @@ class Planner:
         if rows is None:
             return None
         depths = rows[:, genome.branches].sum(1)
-        differing: dict[Kind, np.ndarray] = {
+        differing: dict[str, np.ndarray] = {
             "size": rows[:, SIZE] != rows[0, SIZE],
             "depth": np.abs(depths - depths[0]) >= max(1, depths[0] / 3),
         }
@@ -95,7 +90,11 @@ class Planner:
         )
 
     def _sizes(self, parent: Shape, least_area: float) -> list[Size]:
-        return self.space.sizes(parent.size, least_area) if self.objective == LATENCY else [parent.size]
+        return (
+            self.space.sizes(parent.size, least_area, MOST_SIZES)
+            if self.objective == LATENCY
+            else [parent.size]
+        )
 
     def _damage(self, study: Study, parent: Shape) -> Damage:
         curves = {
@@ -126,7 +125,7 @@ class Planner:
     def plan(self, study: Study, choice: Choice) -> Plan:
         return self.space.plan(choice.shape, study.keeping(choice.shape.widths, choice.order))
 
-    def prefer(self, kind: Kind, winner: Choice, loser: Choice) -> None:
+    def prefer(self, kind: str, winner: Choice, loser: Choice) -> None:
         """Move that kind's rate until the winner would have been predicted to win."""
         index = RESOLUTION if kind == "size" else DEPTH
         gap = (winner.cuts - loser.cuts) * self._units
@@ -146,11 +145,13 @@ class Planner:
         if len(self.orders) == 1 or not removed.any():
             return choice
         self.weighed = True
-        plans = {order: self.plan(study, replace(choice, shape=shape, order=order)) for order in self.orders}
-        measured = {
-            order: study.lessons.loss_of(study.refitted(plan), 2 * len(study.few))
-            for order, plan in plans.items()
+        plans = {
+            order: self.plan(study, replace(choice, shape=shape, order=order)).having(frame=study.plan.frame)
+            for order in self.orders
         }
+        children = [study.parent.refitted(self.space, plan) for plan in plans.values()]
+        distances = study.lessons.distances(study.network, children, images_to_judge(study.network))
+        measured = dict(zip(plans, distances, strict=True))
         predicted = {
             order: 1e-12 + sum(curve[n] for curve, n in zip(study.curves(order), removed, strict=True))
             for order in plans

@@ -8,9 +8,11 @@ import safetensors.numpy
 from edgesel.evolution.examiner import Verdict
 from edgesel.graph.network import Network
 from edgesel.graph.plan import Plan
-from edgesel.graph.storage import to_bytes
-from edgesel.runs.folder import Run
+from edgesel.graph.storage import read_network, to_bytes
+from edgesel.runs.folder import Part, Run
 from edgesel.runs.records import Entry
+
+UNMERGED: Part = "unmerged.safetensors"
 
 
 def figures(split: str, verdict: Verdict) -> dict[str, Any]:
@@ -48,6 +50,7 @@ def record(
             parameters=network.size,
             precision=plan.precision,
             input_size=size,
+            window=plan.frame and plan.size,
             **more,
         )
     )
@@ -55,6 +58,12 @@ def record(
 
 def stored_model(run: Run, entry: Entry) -> onnx.ModelProto:
     return onnx.load_from_string(run.read(entry.id, "onnx"))
+
+
+def stored_parent(run: Run, entry: Entry) -> Network:
+    """The network with every layer that its plan has, which a resumed search cuts further."""
+    unmerged = run.file(entry.network, UNMERGED)
+    return read_network(unmerged if unmerged.exists() else run.file(entry.network, "safetensors"))
 
 
 def stored_plan(run: Run, entry: Entry) -> Plan:

@@ -6,9 +6,10 @@ import numpy as np
 import onnx
 import torch
 
+from edgesel.graph.merging import merged
 from edgesel.graph.network import Network
 from edgesel.graph.plan import Precision
-from edgesel.onnx_io.calibration import activation_ranges
+from edgesel.onnx_io.calibration import calibrate
 from edgesel.onnx_io.files import at_precision, hollowed, with_batch_of_one
 from edgesel.onnx_io.parity import verified_onnx
 from edgesel.onnx_io.quantising import FLOAT_LAYERS, Quantiser
@@ -35,16 +36,14 @@ class Shipping:
         self, network: Network, model: onnx.ModelProto, options: Sequence[int]
     ) -> list[onnx.ModelProto]:
         quantiser = Quantiser(model, self.symmetric)
-        ranges = (
-            activation_ranges(model, quantiser.activations(), self._examples(network))
-            if quantiser.layers
-            else {}
-        )
-        return [at_precision(quantiser.quantise(ranges, count), network.card, "int8") for count in options]
+        calibration = calibrate(model, quantiser.activations(), self._examples(network))
+        return [
+            at_precision(quantiser.quantise(calibration, count), network.card, "int8") for count in options
+        ]
 
     def convert(self, network: Network, precision: Precision) -> onnx.ModelProto:
         model = verified_onnx(
-            network, self.lessons.split.inputs(self.lessons.pool[:3], network.card.preprocessing)
+            merged(network), self.lessons.split.inputs(self.lessons.pool[:3], network.card.preprocessing)
         )
         if precision == "int8":
             return self._variants(network, model, [self.float_layers])[0]

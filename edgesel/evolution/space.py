@@ -13,11 +13,13 @@ from edgesel.core.errors import InputError
 from edgesel.evolution.workload import Workload
 from edgesel.graph.channels import Channels
 from edgesel.graph.network import Network
+from edgesel.graph.nodes import Graph
 from edgesel.graph.plan import Plan, Precision
 from edgesel.graph.surgery import prune
 
 Size = tuple[int, int] | None  # None is the original's
 SMALLEST_SHARE, SMALLEST_SIDE = 1 / 7, 8
+SPREAD, MOST_REFUSED = 8, 4
 MOST_WIDTHS, FINEST_STEP = 32, 4
 
 
@@ -37,6 +39,7 @@ class Space:
         """Without `recapture`, the input size is fixed."""
         self.channels, self._recapture = channels, recapture
         self._at: dict[Size, Channels | None] = {None: channels}
+        self._any_size = False  # whether a capture at another size has given the same nodes
         self._workloads: dict[Size, Workload] = {}
         self.whole = Shape(widths=tuple(len(group) for group in channels.groups))
         self.branches = [branch.name for branch in channels.branches]
@@ -49,14 +52,15 @@ class Space:
         return hashlib.sha256(repr((shapes, self.whole.widths, self.branches)).encode()).hexdigest()[:16]
 
     @cached_property
-    def _ladder(self) -> list[Size]:
+    def ladder(self) -> list[Size]:
+        """Every size that may be tried, largest first. The model need not accept them all."""
         preprocessing = self.channels.network.card.preprocessing
         if not self._recapture or not preprocessing:
             return [None]
         side = short = min(preprocessing.size)
-        coarsest, sides = 2 ** max(1, (side // 8).bit_length() - 1), []
+        sides = []
         while short > max(SMALLEST_SIDE, side * SMALLEST_SHARE):
-            step = min(coarsest, 2 ** max(1, (short - 1).bit_length() - 3))  # finer as the image shrinks
+            step = 2 ** max(1, min((side // 16).bit_length() - 1, (short - 1).bit_length() - 4))
             sides.append(short := (short - 1) // step * step)
         height, width = preprocessing.size
         return [
@@ -64,15 +68,17 @@ class Space:
             *((2 * round(height * short / side / 2), 2 * round(width * short / side / 2)) for short in sides),
         ]
 
-    def sizes(self, start: Size = None, least_area: float = 0.0) -> list[Size]:
-        """`start`, the next size, and others down to a share of its area: those that the model accepts."""
-        ladder = self._ladder[self._ladder.index(start) :]
-        near = [size for size in ladder[2:] if self.area(size) >= least_area * self.area(start)]
-        return [size for size in ladder[:2] + near if self.accepts(size)]
+    def sizes(self, start: Size = None, least_area: float = 0.0, most: int = 1000) -> list[Size]:
+        """`start` and smaller sizes that the model accepts, spread down to a share of its area."""
+        below = [size for size in self.ladder if self.area(size) < self.area(start)]
+        near = below[:1] + [size for size in below[1:] if self.area(size) >= least_area * self.area(start)]
+        places = np.unique(np.linspace(len(near), 0, min(most, len(near) + 1)).round().astype(int))
+        found = (next(filter(self.accepts, near[place - 1 :: -1]), start) for place in places if place)
+        return list(dict.fromkeys([start, *found]))
 
     def spread_of_sizes(self) -> list[Size]:
-        """A few from the largest to the smallest, for timing probes: each costs a capture."""
-        return [size for size in self._ladder[:: max(1, len(self._ladder) // 4)] if self.accepts(size)]
+        """A few from the largest to the smallest, for timing probes: each may cost a capture."""
+        return self.sizes(most=SPREAD)
 
     def area(self, size: Size) -> float:
         """As a share of the original's."""
@@ -81,14 +87,30 @@ class Space:
 
     def accepts(self, size: Size) -> bool:
         if size not in self._at and size and self._recapture:
+            original = self.channels.network.graph
             try:
-                found = Channels(self._recapture(size), self.channels.distrusted)
-                self._at[size] = found if _interchangeable(self.channels, found) else None
-            except InputError:
+                if self._any_size:
+                    self.adopt(size, original.taking(size))
+                else:
+                    found = self._note(size, self._recapture(size))
+                    self._any_size = bool(found and found.network.graph.nodes == original.nodes)
+            except (InputError, RuntimeError):
                 self._at[size] = None
-                if list(self._at.values()).count(None) == 3 == len(self._at) - 1:
+                if list(self._at.values()).count(None) == MOST_REFUSED == len(self._at) - 1:
                     self._recapture = None  # the model has one size written into it
         return self._at.get(size) is not None
+
+    def adopt(self, size: Size, graph: Graph) -> None:
+        """Learn a size from its graph, with no capture."""
+        if size and size not in self._at:
+            original = self.channels.network
+            self._note(size, Network(graph, original.weights, original.card.at(size)))
+
+    def _note(self, size: Size, network: Network) -> Channels | None:
+        found = Channels(network, self.channels.distrusted)
+        self._at[size] = found if _interchangeable(self.channels, found) else None
+        network.store = self.channels.network.store  # one copy of the weights serves every size
+        return self._at[size]
 
     def at(self, size: Size) -> Channels:
         found = self._at[size] if self.accepts(size) else None

@@ -1,19 +1,22 @@
 """What the search does with a candidate: make it, time it and log it, against the clock."""
 
+import math
 import time
-from concurrent.futures import Executor
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import count
 
 from edgesel.core import progress
-from edgesel.evolution.examiner import Examiner
 from edgesel.evolution.latency import LatencyModel
-from edgesel.evolution.realising import Candidate, InThisThread, realise
-from edgesel.evolution.recording import record
-from edgesel.evolution.shipping import Shipping, time_models
+from edgesel.evolution.parent import Parent
+from edgesel.evolution.realising import Candidate, Crew, Kit, Order
+from edgesel.evolution.recording import UNMERGED, record
+from edgesel.evolution.shipping import time_models
+from edgesel.graph.merging import merged
 from edgesel.graph.network import Network
 from edgesel.graph.plan import Plan
-from edgesel.recovery.distillation import Recipe
+from edgesel.graph.storage import to_bytes
+from edgesel.recovery.distillation import RECIPES
 from edgesel.runs.choosing import within
 from edgesel.runs.folder import Run
 from edgesel.runs.records import ORIGINAL
@@ -23,25 +26,30 @@ from edgesel.targets.target import Target
 @dataclass
 class Workshop:
     run: Run
-    shipping: Shipping
-    examiner: Examiner
+    kit: Kit
+    crew: Crew  # the kit itself, or a cluster with a copy of it on each worker
     latency: LatencyModel
     target: Target | None
     deadline: float
-    executor: Executor = field(default_factory=InThisThread)
-    overhead: float = 0.0  # seconds to convert and score one candidate
+    overhead: float = 0.0  # seconds to repair, convert and score one candidate
+
+    def __post_init__(self) -> None:
+        self.space, self.shipping, self.examiner = self.kit.space, self.kit.shipping, self.kit.examiner
 
     @property
     def left(self) -> float:
         return self.deadline - time.monotonic()
 
-    def make(self, start: Network, plan: Plan, recipe: Recipe, seconds: float) -> Candidate:
-        began = time.monotonic()
-        candidate = self.executor.submit(
-            realise, self.shipping, self.examiner, start, plan, recipe, seconds
-        ).result()
-        self.overhead = max(0, time.monotonic() - began - seconds)
-        return candidate
+    def order(self, start: Network | Parent, plan: Plan, recipe: int = 0, seconds: float = 0) -> Order:
+        sizes = {plan.size, start.plan.size} if isinstance(start, Parent) else set()
+        graphs = {size: self.space.at(size).network.graph for size in sizes}
+        return Order(start, plan, RECIPES[recipe], seconds, self.shipping.float_layers, graphs)
+
+    def make(self, orders: Sequence[Order]) -> list[Candidate]:
+        began, turns = time.monotonic(), math.ceil(len(orders) / self.crew.size)
+        candidates = self.crew.realise(orders, self.deadline)
+        self.overhead = max(0, (time.monotonic() - began) / turns - orders[0].seconds)
+        return candidates
 
     def converted(self, network: Network, plan: Plan) -> Candidate:
         model = (
@@ -76,11 +84,12 @@ class Workshop:
             timing = {"predicted_latency_ms": ms}
         taken = {entry.network for entry in run.entries.values()}
         name = name or next(free for number in count(1) if (free := f"p{number}") not in taken)
-        entry = record(
-            run, name, child.network, child.plan, child.model, child.verdict, order=order, **timing
-        )
+        shipped = child.network if name == ORIGINAL else merged(child.network)
+        if shipped is not child.network:
+            run.write(name, UNMERGED, to_bytes(child.network))
+        entry = record(run, name, shipped, child.plan, child.model, child.verdict, order=order, **timing)
         passed = within(entry, run.max_drop)
-        size = "{}x{}, ".format(*entry.input_size) if entry.input_size else ""
+        size = f"{entry.input_described}, " if entry.input_size else ""
         fault = (
             "over the limit"
             if child.verdict.drop.measured > run.max_drop

@@ -88,6 +88,11 @@ class Graph:
         given = {given.name for given in self.inputs} | self.by_name.keys()
         return [node for node in self.nodes if node.kind in LAYERS and not given & set(node.reads[1:])]
 
+    def taking(self, size: tuple[int, int]) -> "Graph":
+        """The same nodes, on an image of another size."""
+        (image,) = self.inputs
+        return replace(self, inputs=(replace(image, shape=(image.shape[0], *size)),))
+
     def upstream(self, names: list[str]) -> set[str]:
         needed = set(names)
         for node in reversed(self.nodes):

@@ -1,6 +1,6 @@
 """What to remove from a model. Every method produces one of these."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -12,4 +12,8 @@ class Plan(BaseModel, frozen=True):
     kept: dict[str, list[int]] = {}  # output channels of each layer that shrinks, numbered as in the original
     dropped: list[str] = []  # residual branches, each named after its last layer
     size: tuple[int, int] | None = None  # None keeps the original's
+    frame: tuple[int, int] | None = None  # a larger input, of which the network reads the middle `size`
     precision: Precision = "fp32"
+
+    def having(self, **values: Any) -> "Plan":
+        return self.model_copy(update=values)

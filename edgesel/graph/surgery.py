@@ -10,7 +10,7 @@ from edgesel.core.errors import InputError
 from edgesel.graph.branches import without
 from edgesel.graph.channels import Channels
 from edgesel.graph.network import Network, like
-from edgesel.graph.nodes import CONVOLUTIONS, TRANSPOSED, Node
+from edgesel.graph.nodes import CONVOLUTIONS, TRANSPOSED, Graph, Node, Ref
 from edgesel.graph.plan import Plan
 from edgesel.graph.rules import removes_whole_groups
 
@@ -33,7 +33,21 @@ def prune(
     dropped = [branch for branch in channels.branches if branch.name in plan.dropped] if plan.dropped else []
     if unknown := set(plan.dropped) - {branch.name for branch in dropped}:
         raise InputError(f"The plan drops {min(unknown)}, which ends no residual branch of this model.")
-    return Network(without(graph, dropped), weights, channels.network.card)
+    graph, card = without(graph, dropped), channels.network.card
+    if plan.frame:
+        graph, card = _framed(graph, plan.frame), card.at(plan.frame)
+    return Network(graph, weights, card)
+
+
+def _framed(graph: Graph, frame: tuple[int, int]) -> Graph:
+    """The cut is part of the graph, so whoever runs the model prepares images as for any other."""
+    (image,) = graph.inputs
+    down, across = (inner - outer for inner, outer in zip(image.shape[1:], frame, strict=True))
+    margins = [across - across // 2, across // 2, down - down // 2, down // 2]
+    args = {"self": Ref(image.name), "pad": margins, "mode": "constant", "value": None}
+    window = Node(f"{image.name}.window", "pad.default", args)
+    graph = graph.bypassing({image.name: window.name})
+    return replace(graph.taking(frame), nodes=(window, *graph.nodes))
 
 
 def _resized(node: Node, channels: Channels, keep: np.ndarray) -> Node:

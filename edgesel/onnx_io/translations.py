@@ -299,6 +299,10 @@ def pad(onnx: Draft, step: Step) -> str | None:
     pairs.flat[: len(step.args["pad"])] = step.args["pad"]
     if not pairs.any():
         return step.x
+    if (pairs <= 0).all():  # not every runtime takes negative padding
+        axes = np.flatnonzero(pairs[::-1].any(1))
+        before, after = pairs[::-1][axes].T
+        return onnx.add("Slice", step.x, *map(onnx.ints, (-before, np.take(step.before, axes) + after, axes)))
     return mode and onnx.add(
         "Pad", step.x, onnx.ints(pairs[::-1].T.ravel()), real(onnx, step.args["value"] or 0), mode=mode
     )

@@ -11,9 +11,11 @@ from torch import Tensor
 from edgesel.core import progress
 from edgesel.graph.batch_norm import folded, normalisable, with_batch_norm
 from edgesel.graph.network import Network
+from edgesel.recovery.confidence import as_confident, scalable_head
 from edgesel.recovery.lessons import Lesson, Lessons, batch_size_for
 from edgesel.recovery.repair import output_moments
 from edgesel.training.depthwise import FastDepthwise
+from edgesel.training.devices import fitting, with_smaller_batches
 from edgesel.training.loop import descend, one_cycle
 from edgesel.training.muon import Muon
 
@@ -42,14 +44,17 @@ RECIPES = (
 
 def distil(network: Network, lessons: Lessons, recipe: Recipe, done: Callable[[int], float]) -> Network:
     """A trained copy. `done(images seen)` says what share of the training has passed."""
+    return with_smaller_batches(lambda: _distilled(network, lessons, recipe, done))
+
+
+def _distilled(network: Network, lessons: Lessons, recipe: Recipe, done: Callable[[int], float]) -> Network:
     preprocessing, task = network.card.preprocessing, lessons.task
     sample = lessons.inputs(np.arange(2 * batch_size_for(network)), preprocessing)
     student = with_batch_norm(network, output_moments(network, sample) if recipe.batch_norm else {})
     for weight in student.parameters():
         weight.data = weight.data.to(memory_format=torch.channels_last) if weight.ndim == 4 else weight.data
-    size = DENSE_BATCH_SIZE if network.has_dense_output else BATCH_SIZE
-
-    stream = lessons.stream(preprocessing, size)
+    size = fitting(DENSE_BATCH_SIZE if network.has_dense_output else BATCH_SIZE)
+    stream, scale_is_free = lessons.stream(preprocessing, size), bool(scalable_head(network, task))
 
     def batches() -> Iterator[tuple[float, Lesson]]:
         for step, lesson in enumerate(stream):
@@ -60,7 +65,8 @@ def distil(network: Network, lessons: Lessons, recipe: Recipe, done: Callable[[i
     def loss(lesson: Lesson) -> Tensor:
         with FastDepthwise(), task.autocast(network.device):
             outputs = student.run(lesson.inputs)
-        return task.loss(outputs, lesson.taught, lesson.labels)
+        gain = task.gain(outputs, lesson.taught) if scale_is_free else 1.0
+        return task.loss(outputs, lesson.taught, lesson.labels, gain)
 
     student.train(recipe.batch_norm)
     with torch.enable_grad():
@@ -75,7 +81,7 @@ def distil(network: Network, lessons: Lessons, recipe: Recipe, done: Callable[[i
         with task.autocast(network.device):
             half = torch.is_autocast_enabled(network.device.type)
         descend(Muon(matrices, rates, torch.bfloat16 if half else torch.float32), batches(), loss)
-    return folded(student.eval())
+    return as_confident(folded(student.eval()), lessons)
 
 
 def _typical_size(weight: Tensor) -> float:

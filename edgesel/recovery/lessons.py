@@ -4,6 +4,7 @@ The original must see the same view as the student, or its answer is noise. It i
 two, so views are remembered and used again, and new ones are made for only a share of the time.
 """
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,13 +16,16 @@ from torch import Tensor
 from edgesel.core.preprocessing import Preprocessing
 from edgesel.data.dataset import Split
 from edgesel.graph.network import Network
-from edgesel.training.augmentation import moved, random_moves
+from edgesel.training.augmentation import MIRRORED, UPENDED, moved, random_moves
+from edgesel.training.devices import batch_size_at, with_smaller_batches
 from edgesel.training.tasks import Classes, Task
 
 TEACHING_SHARE = 0.2
 LEAST_VIEWS, MOST_VIEWS, MOST_BYTES = 256, 400_000, 400_000_000
 SAMPLE_VALUES = 50_000_000
+JUDGED_VALUES = 30_000_000  # of input; about 200 images at 224 px
 MIRROR_AGREEMENT = 0.85  # below this, mirroring changes what the images show
+UPEND_AGREEMENT = 0.97  # photos of things survive it fairly well, but only textures are really seen that way
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class Lessons:
         self.moves = np.zeros((self.room, 3))
         self.made = 0  # view number n shows the image at place n, wrapping round
         self._credit = 0.0  # seconds that may still go to new views
-        self.mirror = self._bears_mirroring()
+        self.flips = self._harmless_flips()
 
     def inputs(self, places: np.ndarray, preprocessing: Preprocessing | None) -> list[Tensor]:
         return on_device(
@@ -100,7 +104,7 @@ class Lessons:
 
     def _fresh(self, count: int) -> tuple[np.ndarray, np.ndarray, list[Tensor]]:
         views = np.arange(self.made, self.made + count)
-        moves = random_moves(count, self.mirror, self.random) * (views >= len(self.pool))[:, None]
+        moves = random_moves(count, self.flips, self.random) * (views >= len(self.pool))[:, None]
         taught = self._teach(self._seen(views, moves, self.original.card.preprocessing))
         if self.room:
             self.moves[views % self.room] = moves
@@ -114,23 +118,40 @@ class Lessons:
         return self._answer(self.original, inputs)
 
     def _answer(self, network: Network, inputs: Sequence[Tensor]) -> list[Tensor]:
-        with self.task.autocast(network.device):
-            parts = [
-                network.run([x[some] for x in inputs])
-                for some in _slices(len(inputs[0]), batch_size_for(network))
-            ]
-        return [torch.cat(pieces).float() for pieces in zip(*parts, strict=True)]
+        def parts() -> list[list[Tensor]]:
+            slices = _slices(len(inputs[0]), batch_size_for(network))
+            return [network.run([x[some] for x in inputs]) for some in slices]
 
-    def _bears_mirroring(self) -> bool:
+        with self.task.autocast(network.device):
+            return [torch.cat(pieces).float() for pieces in zip(*with_smaller_batches(parts), strict=True)]
+
+    def _harmless_flips(self) -> int:
         if not self.original.card.preprocessing or not isinstance(self.task, Classes) or self.task.local:
-            return True  # no label is used, so the original's answer is all there is to be right
+            return MIRRORED  # no label is used, so the original's answer is all there is to be right
         (images,) = self.inputs(np.arange(min(len(self.pool), 64)), self.original.card.preprocessing)
-        before, after = (self.task.logits(self._teach([x])).argmax(1) for x in (images, images.flip(3)))
-        return bool((before == after).float().mean() >= MIRROR_AGREEMENT)
+        before, mirrored, upended = (
+            self.task.logits(self._teach([x])).argmax(1) for x in (images, images.flip(3), images.flip(2))
+        )
+        if (before == mirrored).float().mean() < MIRROR_AGREEMENT:
+            return 0
+        return MIRRORED | UPENDED * bool((before == upended).float().mean() >= UPEND_AGREEMENT)
 
     @torch.no_grad()
+    def distances(self, parent: Network, children: Sequence[Network], count: int) -> list[float]:
+        """From the parent, without labels: what the parent itself gets wrong would only add noise."""
+        places = np.arange(sample_size(self.original, min(count, len(self.pool))))
+        wanted, *found = (
+            self._answer(each, self.inputs(places, each.card.preprocessing)) for each in (parent, *children)
+        )
+        return [self.task.distance(outputs, wanted, None) for outputs in found]
+
     def loss_of(self, network: Network, count: int) -> float:
-        """How far it is from the original on the same few views each time."""
+        outputs, lesson = self.quiz(network, count)
+        return self.task.distance(outputs, lesson.taught, lesson.labels)
+
+    @torch.no_grad()
+    def quiz(self, network: Network, count: int) -> tuple[list[Tensor], Lesson]:
+        """Its answers to the same few views each time, with the original's."""
         first = max(0, self.made - self.room)
         views = (
             np.arange(first, min(first + count, self.made))
@@ -145,7 +166,7 @@ class Lessons:
                 self._teach(self.inputs(views, self.original.card.preprocessing)),
             )
         lesson = self._lesson(views, moves, taught, network.card.preprocessing)
-        return self.task.distance(self._answer(network, lesson.inputs), lesson.taught, lesson.labels)
+        return self._answer(network, lesson.inputs), lesson
 
 
 def sample_size(network: Network, wanted: int) -> int:
@@ -154,9 +175,13 @@ def sample_size(network: Network, wanted: int) -> int:
     return int(np.clip(SAMPLE_VALUES // each, 4, wanted))
 
 
+def images_to_judge(network: Network) -> int:
+    """Enough to rank channels or compare two networks, in a second or two."""
+    return int(np.clip(JUDGED_VALUES // math.prod(network.graph.inputs[0].shape), 64, 768))
+
+
 def batch_size_for(network: Network) -> int:
-    """Small enough that a batch's activations stay in a CPU's cache."""
-    return int(np.clip(1_200_000 // np.prod(network.graph.inputs[0].shape), 2, 128))
+    return batch_size_at(math.prod(network.graph.inputs[0].shape))
 
 
 def in_batches(places: np.ndarray, network: Network) -> list[np.ndarray]:

@@ -49,8 +49,7 @@ class Candidate:
 
     @property
     def speedup(self) -> float | None:
-        ms, original = self.entry.best_known_ms, self.run.entries[ORIGINAL].best_known_ms
-        return self.entry.speedup or (original / ms if original and ms else None)
+        return self.entry.speedup_over(self.run.entries[ORIGINAL])
 
     def _kept(self, layer: str, everyone: list[int]) -> list[int]:
         return [] if layer in self.gone else self.plan.kept.get(layer, everyone)

@@ -22,7 +22,7 @@ from edgesel.runs.records import ORIGINAL, VERSION, Entry, Manifest
 RUNS = Path("runs")
 MANIFEST, LOG, CANDIDATES, LOCK, REPORT = "run.json", "candidates.jsonl", "candidates", ".lock", "report.html"
 FEW_IMAGES = 100  # one of them is a whole point
-Part = Literal["onnx", "safetensors", "plan.json", "val.safetensors"]
+Part = Literal["unmerged.safetensors", "onnx", "safetensors", "plan.json", "val.safetensors"]
 
 
 class Result(BaseModel):

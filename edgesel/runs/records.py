@@ -18,6 +18,7 @@ class Entry(BaseModel, frozen=True):
     parameters: int
     precision: Precision
     input_size: tuple[int, int] | None
+    window: tuple[int, int] | None = None  # the middle of the input, where the model reads only that
     latency_ms: float | None = None
     predicted_latency_ms: float | None = None
     speedup: float | None = None
@@ -36,6 +37,16 @@ class Entry(BaseModel, frozen=True):
     @property
     def best_known_ms(self) -> float | None:
         return self.latency_ms or self.predicted_latency_ms
+
+    @property
+    def input_described(self) -> str:
+        size = "{}x{}".format(*self.input_size) if self.input_size else "-"
+        return size + (" (middle {}x{})".format(*self.window) if self.window else "")
+
+    def speedup_over(self, original: "Entry") -> float | None:
+        """Measured where it was, else from the best latencies known."""
+        ms, base = self.best_known_ms, original.best_known_ms
+        return self.speedup or (base / ms if base and ms else None)
 
     def having(self, **values: Any) -> "Entry":
         return self.model_copy(update=values)

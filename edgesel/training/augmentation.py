@@ -8,12 +8,13 @@ import torch.nn.functional as F
 
 Augmentation = Literal["none", "shift", "flip"]
 SHIFT = 1 / 12  # of a side, each way
+MIRRORED, UPENDED = 1, 2  # bits
 
 
-def random_moves(count: int, mirror: bool, random: np.random.Generator) -> np.ndarray:
-    """A row per image: its move down and across, as shares of its sides, and whether it is mirrored."""
+def random_moves(count: int, flips: int, random: np.random.Generator) -> np.ndarray:
+    """A row per image: its move down and across, as shares of its sides, and some of `flips`."""
     return np.column_stack(
-        [random.uniform(-SHIFT, SHIFT, (count, 2)), mirror * random.integers(2, size=count)]
+        [random.uniform(-SHIFT, SHIFT, (count, 2)), flips & random.integers(4, size=count)]
     )
 
 
@@ -25,7 +26,8 @@ def moved(images: torch.Tensor, moves: np.ndarray) -> torch.Tensor:
     corners = np.rint(moves[:, :2] * (height, width)).astype(int) + np.array([down, across])
     for index, (top, left) in enumerate(corners.tolist()):
         window = padded[index, :, top : top + height, left : left + width]
-        result[index] = window.flip(2) if moves[index, 2] else window
+        axes = [axis for axis, bit in ((2, MIRRORED), (1, UPENDED)) if int(moves[index, 2]) & bit]
+        result[index] = window.flip(axes) if axes else window
     return result
 
 
@@ -34,4 +36,4 @@ def augmented(images: torch.Tensor, augmentation: Augmentation) -> torch.Tensor:
     if augmentation == "none" or images.ndim != 4:
         return images
     random = np.random.default_rng(int(torch.randint(2**62, ())))  # so that PyTorch's seed decides
-    return moved(images, random_moves(len(images), augmentation == "flip", random))
+    return moved(images, random_moves(len(images), MIRRORED * (augmentation == "flip"), random))

@@ -13,6 +13,7 @@ from torch import nn
 from edgesel.core import progress
 from edgesel.core.errors import EdgeselError
 from edgesel.training.checkpoint import restore_checkpoint, save_checkpoint
+from edgesel.training.devices import fitting, with_smaller_batches
 from edgesel.training.loop import descend, one_cycle
 
 
@@ -68,7 +69,7 @@ def train_epochs(
     def measured() -> float:
         module.eval()
         with torch.no_grad():
-            return score()
+            return with_smaller_batches(score)
 
     def snapshot() -> dict[str, torch.Tensor]:
         return {name: value.clone() for name, value in module.state_dict().items()}
@@ -84,22 +85,25 @@ def train_epochs(
     else:
         history, best = History(scores=[measured()]), snapshot()
 
-    # Batches of nearly equal size: BatchNorm cannot train on a leftover of one.
-    steps = max(1, round(examples / schedule.batch_size))
-    with progress.stage(title, schedule.epochs * steps) as advance, torch.random.fork_rng():
-        advance(history.epochs * steps)
+    with progress.stage(title, schedule.epochs * examples) as advance, torch.random.fork_rng():
+        advance(history.epochs * examples)
 
         def step(batch: tuple[np.ndarray, float]) -> torch.Tensor:
-            advance(1)
+            advance(len(batch[0]))
             return loss(*batch)
 
-        while not history.is_over(schedule):
+        def epoch() -> float:
+            # Batches of nearly equal size: BatchNorm cannot train on a leftover of one.
+            steps = max(1, min(examples // 2, round(examples / fitting(schedule.batch_size))))
             rng = np.random.default_rng([schedule.seed, history.epochs])
             torch.manual_seed(rng.integers(2**63))
             done = [(history.epochs + taken / steps) / schedule.epochs for taken in range(steps)]
             batches = zip(np.array_split(rng.permutation(examples), steps), done, strict=True)
             module.train()
-            mean_loss = descend(optimizer, zip(map(one_cycle, done), batches, strict=True), step)
+            return descend(optimizer, zip(map(one_cycle, done), batches, strict=True), step)
+
+        while not history.is_over(schedule):
+            mean_loss = with_smaller_batches(epoch)
             if not math.isfinite(mean_loss):
                 raise EdgeselError(f"{title} diverged: the loss is {mean_loss}. Lower the learning rate.")
             history.scores.append(measured())

@@ -15,6 +15,7 @@ from edgesel.core.preprocessing import Preprocessing
 from edgesel.data.dataset import Data, Split
 from edgesel.training.augmentation import Augmentation, augmented
 from edgesel.training.depthwise import FastDepthwise
+from edgesel.training.devices import fitting
 from edgesel.training.epochs import History, Schedule, train_epochs
 from edgesel.training.logits import are_probabilities, as_logits
 
@@ -68,7 +69,7 @@ def percent_correct(predicted: torch.Tensor, labels: torch.Tensor) -> float:
 def batches_of(
     split: Split, preprocessing: Preprocessing | None, device: torch.device
 ) -> Iterator[list[torch.Tensor]]:
-    size = max(4, PIXELS_PER_BATCH // int(np.prod(preprocessing.size))) if preprocessing else 32
+    size = fitting(max(4, PIXELS_PER_BATCH // int(np.prod(preprocessing.size))) if preprocessing else 32)
     for start in range(0, len(split), size):
         indices = np.arange(start, min(start + size, len(split)))
         yield inputs_of(split, indices, preprocessing, device)

@@ -31,12 +31,20 @@ class Task(ABC):
 
     @abstractmethod
     def loss(
-        self, outputs: Sequence[Tensor], taught: Sequence[Tensor], labels: Tensor | None = None
+        self,
+        outputs: Sequence[Tensor],
+        taught: Sequence[Tensor],
+        labels: Tensor | None = None,
+        gain: Tensor | float = 1.0,
     ) -> Tensor: ...
+
+    def gain(self, outputs: Sequence[Tensor], taught: Sequence[Tensor]) -> Tensor | float:
+        """The factor that makes the outputs as bold as the original's, where that changes no prediction."""
+        return 1.0
 
     def distance(self, outputs: Sequence[Tensor], taught: Sequence[Tensor], labels: Tensor | None) -> float:
         """For comparing candidates: the loss, less any part of it that does not affect the measure."""
-        return float(self.loss(outputs, taught, labels).nan_to_num(1e9, 1e9))
+        return float(self.loss(outputs, taught, labels, self.gain(outputs, taught)).nan_to_num(1e9, 1e9))
 
     @abstractmethod
     def jitter(self, outputs: Sequence[Tensor]) -> Tensor:
@@ -77,9 +85,9 @@ class Classes(Task):
         outputs: Sequence[Tensor],
         taught: Sequence[Tensor],
         labels: Tensor | None = None,
-        scale: Tensor | float = 1.0,
+        gain: Tensor | float = 1.0,
     ) -> Tensor:
-        logits, target = self.logits(outputs) * scale, self.logits(taught)
+        logits, target = self.logits(outputs) * gain, self.logits(taught)
         ours, theirs = (F.log_softmax(scores / self.temperature, 1) for scores in (logits, target))
         loss = (theirs.exp() * (theirs - ours)).sum(1).mean() * self.temperature**2
         if labels is not None:  # half as soft, or a few confident mistakes would decide it
@@ -90,10 +98,9 @@ class Classes(Task):
                 loss = loss + ((extra.float() - wanted) / _variation(wanted)).square().mean()
         return loss
 
-    def distance(self, outputs: Sequence[Tensor], taught: Sequence[Tensor], labels: Tensor | None) -> float:
-        # A smaller input makes all scores bolder or shyer, which changes no prediction.
+    def gain(self, outputs: Sequence[Tensor], taught: Sequence[Tensor]) -> Tensor:
         ours, theirs = (self.logits(scores).std(1).mean() for scores in (outputs, taught))
-        return float(self.loss(outputs, taught, labels, theirs / ours.clamp_min(1e-6)).nan_to_num(1e9, 1e9))
+        return theirs / ours.clamp_min(1e-6)
 
     def jitter(self, outputs: Sequence[Tensor]) -> Tensor:
         logits = self.logits(outputs)
@@ -116,7 +123,11 @@ class Regression(Task):
         ]
 
     def loss(
-        self, outputs: Sequence[Tensor], taught: Sequence[Tensor], labels: Tensor | None = None
+        self,
+        outputs: Sequence[Tensor],
+        taught: Sequence[Tensor],
+        labels: Tensor | None = None,
+        gain: Tensor | float = 1.0,
     ) -> Tensor:
         return torch.stack(list(map(F.mse_loss, self.scaled(outputs), self.scaled(taught)))).mean()
 

@@ -3,7 +3,10 @@ import torch
 from torch import nn
 
 from edgesel.core.errors import InputError
+from edgesel.core.preprocessing import ModelCard
+from edgesel.graph.capture import capture
 from edgesel.graph.channels import Channels
+from edgesel.graph.merging import merged
 from edgesel.graph.network import mismatch
 from edgesel.graph.plan import Plan
 from edgesel.graph.surgery import prune
@@ -64,3 +67,18 @@ def test_a_pruned_network_can_be_cut_further(channels):
 def test_a_plan_that_does_not_fit_is_refused(channels, plan, message):
     with pytest.raises(InputError, match=message):
         prune(channels, plan)
+
+
+@pytest.mark.parametrize(
+    ("middle", "between", "left"), [(8, nn.Identity, 1), (2, nn.Identity, 2), (8, nn.ReLU, 2)]
+)
+def test_linear_neighbours_merge_where_that_adds_no_weights(middle, between, left):
+    torch.manual_seed(0)
+    model = nn.Sequential(
+        nn.Conv2d(3, middle, 3, 2, 1), between(), nn.Conv2d(middle, 8, 1), nn.Conv2d(8, 8, 1)
+    )
+    images = torch.randn(2, 3, 9, 9)
+    network = capture(model.eval(), (images,), ModelCard())
+    shorter = merged(network)
+    assert len(shorter.graph.layers) == left and shorter.size < network.size
+    assert mismatch([model(images)], [shorter(images)]) < 1e-5

@@ -107,7 +107,7 @@ def test_loss_curves_equal_least_squares_and_saliency_removes_a_copy_first():
 @pytest.mark.parametrize("recipe", [RECIPES[1], RECIPES[3]])
 def test_repair_and_then_distillation_each_bring_a_cut_closer(job, study, recipe):
     plan = job.channels.plan(study.keeping([8] * len(job.channels.groups), "magnitude"))
-    repaired = study.refitted(plan)
+    repaired = study.parent.refitted(study.space, plan)
     recovered = distil(repaired, study.lessons, recipe, lambda seen: seen / 2000)
     losses = [study.lessons.loss_of(network, 256) for network in (job.space.build(plan), repaired, recovered)]
     assert losses[0] > losses[1] > losses[2]

@@ -1,0 +1,54 @@
+"""Cutting a child from a studied network, and repairing it without training."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from edgesel.evolution.space import Space
+from edgesel.graph.batch_norm import Moments
+from edgesel.graph.network import Network
+from edgesel.graph.plan import Plan
+from edgesel.graph.statistics import Statistics
+from edgesel.recovery.lessons import Lessons
+from edgesel.recovery.repair import least_squares, output_moments, renormalised
+from edgesel.training.devices import fitting, with_smaller_batches
+
+MOMENT_VALUES = 5_000_000  # of input, in the one batch that channel means and variances come from
+FEWEST, MOST = 16, 768
+CLEARLY_LESS = 0.8
+
+
+@dataclass
+class Parent:
+    """Holds no data and no original, so that it can be sent to a worker that has them."""
+
+    network: Network
+    plan: Plan
+    statistics: Statistics
+    _moments: Moments = field(default_factory=dict)
+
+    @property
+    def few(self) -> int:
+        values = math.prod(self.network.graph.inputs[0].shape)
+        return fitting(min(max(MOMENT_VALUES // values, FEWEST), MOST))
+
+    def refitted(self, space: Space, plan: Plan) -> Network:
+        channels = space.at(self.plan.size)
+        masks = channels.mask(self.plan), channels.mask(plan)
+        return space.build(plan, least_squares(self.network, channels, *masks, self.statistics), self.plan)
+
+    def repaired(self, space: Space, lessons: Lessons, plan: Plan) -> Network:
+        """Matching the moments after the refit helps a deep cut and harms a light one, so both are tried."""
+        network, channels = self.refitted(space, plan), space.at(self.plan.size)
+
+        def matched() -> Network:
+            places = np.arange(min(self.few, len(lessons.pool)))
+            before, after = (lessons.inputs(places, n.card.preprocessing) for n in (self.network, network))
+            self._moments = self._moments or output_moments(self.network, before)
+            masks = channels.mask(self.plan), channels.mask(plan)
+            return renormalised(network, channels, *masks, self._moments, after)
+
+        other = with_smaller_batches(matched)
+        plain, rescaled = lessons.distances(self.network, [network, other], 2 * self.few)
+        return other if rescaled < CLEARLY_LESS * plain else network

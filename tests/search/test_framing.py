@@ -1,0 +1,77 @@
+"""Models that read only the middle of their input."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import edgesel
+from edgesel.api.preparation import ModelOptions, prepare_job, prepare_model
+from edgesel.graph.network import mismatch
+from edgesel.graph.plan import Plan
+from edgesel.graph.storage import read_network, to_bytes
+from edgesel.onnx_io.files import card_in
+from edgesel.onnx_io.running import Runtime
+from edgesel.onnx_io.writing import write_onnx
+from edgesel.recovery.confidence import as_confident
+from edgesel.recovery.lessons import Lessons
+from tests.shapes import SIDE, Classifier, draw, normalised, trained
+
+
+@pytest.mark.parametrize("frame", [(32, 32), (29, 26)])
+def test_a_framed_network_is_the_original_on_the_middle_of_the_image(shapes, tmp_path, frame):
+    network = prepare_model(shapes.model, ModelOptions()).space.build(Plan(size=(24, 24), frame=frame))
+    images = torch.randn(3, 3, *frame, generator=torch.Generator().manual_seed(0))
+    top, left = ((side - 24) // 2 for side in frame)
+    expected = [shapes.model(images[..., top : top + 24, left : left + 24])]
+    (stored := tmp_path / "network.safetensors").write_bytes(to_bytes(network))
+    model = write_onnx(network)
+    assert mismatch(expected, [read_network(stored)(images)]) < 1e-4
+    assert mismatch(expected, Runtime(model)([images.numpy()])) < 1e-4
+    assert card_in(model).preprocessing.size == frame
+    assert model.graph.node[0].op_type == "Slice"
+
+
+def test_a_model_with_one_size_written_into_it_keeps_that_size():
+    model = nn.Sequential(nn.Conv2d(3, 8, 3, padding=1), nn.ReLU(), nn.Flatten(), nn.Linear(8 * 32 * 32, 3))
+    assert prepare_model(model, ModelOptions(size=32)).space.sizes() == [None]
+
+
+def test_sizes_after_the_first_need_no_capture(shapes):
+    space = prepare_model(shapes.model, ModelOptions()).space
+    assert space.accepts((28, 28))
+    space._recapture = lambda size: pytest.fail("captured again")
+    images = torch.randn(2, 3, 20, 20)
+    assert mismatch([shapes.model(images)], [space.build(Plan(size=(20, 20)))(images)]) < 1e-4
+
+
+def test_a_search_does_not_crop_where_the_answer_is_at_the_edge(tmp_path):
+    def marked(count, seed):
+        images, labels = draw(count, seed)[0], np.random.default_rng(seed).integers(3, size=count)
+        images[np.arange(count), :, :2, labels] = 255
+        return images, labels
+
+    def dataset(images, labels):
+        return list(zip(normalised(images), labels, strict=True))
+
+    model = trained(Classifier, *marked(300, 0))
+    data = {"train": dataset(*marked(300, 0)), "val": dataset(*marked(200, 1))}
+    result = edgesel.search(model, data, budget="10s", max_drop=3, threads=1, output=tmp_path / "run")
+    chosen = result.chosen
+    assert result.original.val_accuracy > 95 and chosen.val_drop <= 3
+    if chosen.window:  # then some of the stripe must still be inside it
+        assert (chosen.input_size[1] - chosen.window[1]) / 2 < 2 * chosen.input_size[1] / SIDE + 1
+
+
+@pytest.mark.parametrize("after", [nn.Identity(), nn.LogSoftmax(1)])
+def test_a_cropped_classifier_is_made_as_confident_as_the_original(shapes, after):
+    options = ModelOptions(size=SIDE, mean=(0.5,) * 3, std=(0.5,) * 3)
+    job = prepare_job(nn.Sequential(shapes.model, after), shapes.folder, options, seed=0)
+    lessons = Lessons(job.original, job.task, job.data.train, 0)
+    lessons.prepare(0)
+    cropped = job.space.build(Plan(size=(24, 24), frame=(32, 32)))
+    (before, lesson), (later, _) = (
+        lessons.quiz(each, 200) for each in (cropped, as_confident(cropped, lessons))
+    )
+    assert abs(job.task.gain(later, lesson.taught) - 1) < 0.05 < abs(job.task.gain(before, lesson.taught) - 1)
+    assert (before[0].argmax(1) == later[0].argmax(1)).float().mean() > 0.98

@@ -9,17 +9,15 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 from benchmarks.five_tasks import task_parser, tasks_in
-from benchmarks.main_job import exported, milliseconds, searched, session_of
 from benchmarks.peer_tools import accuracy, peer_tries
+from benchmarks.searches import RESULTS, exported, milliseconds, print_header, print_row, searched
 from edgesel import export, load
 from edgesel.core.quantities import parse_duration
 from edgesel.data.reading import open_data
 from edgesel.models.sources import load_model
-from edgesel.runs.choosing import choose
 from edgesel.runs.folder import open_run
 
-RESULTS = Path(__file__).parent / "results"
-HEADER = "| Task | Precisions | Best peer | Peer | Its test drop | edgesel | Its test drop | Ratio |"
+LIMIT = 1 + 1e-6
 
 
 def in_fp32(run):
@@ -28,38 +26,30 @@ def in_fp32(run):
 
 
 def compare(name, model, data, arguments, axes):
-    folder, peers = (
-        RESULTS / "searches" / f"{name}-{arguments.budget}",
-        RESULTS / "peers" / f"{name}-{arguments.peer_budget}",
-    )
+    folder = RESULTS / "searches" / f"{name}-{arguments.budget}"
+    peers = RESULTS / "peers" / f"{name}-{arguments.peer_budget}"
     tries = peer_tries(model, data, peers, parse_duration(arguments.peer_budget, "--peer-budget"))
-    searched(model, data, folder, arguments.budget)
+    result = searched(model, data, folder, arguments.budget)
     run, test, preprocessing = open_run(folder), open_data(data).test, load_model(model).preprocessing
-    chosen = choose(run.entries.values(), 1, "latency")
-    ours = {"any": exported(folder, chosen.id), "fp32": in_fp32(run)}
-    times = milliseconds(
-        [session_of(path) for path in (*ours.values(), *(peers / each["file"] for each in tries))]
-    )
-    speedups = times[len(ours)] / np.array(times)
+    ours = {"any": exported(folder, run.chosen.id), "fp32": in_fp32(run)}
+    times = milliseconds([*ours.values(), *(peers / each["file"] for each in tries)])
+    speedups = times[len(ours)] / times
     for each, speedup in zip(tries, speedups[len(ours) :], strict=True):
         each |= {"speedup": speedup, "drop": tries[0]["val_accuracy"] - each["val_accuracy"]}
 
     def lost(path, side):
-        return run.entries["original"].test_accuracy - accuracy(path, test, preprocessing.at((side, side)))
+        return result["original"]["test_accuracy"] - accuracy(path, test, preprocessing.at((side, side)))
 
     for (precisions, path), speedup in zip(ours.items(), speedups, strict=False):
         passing = [
-            each for each in tries if each["drop"] <= 1 + 1e-6 and precisions in ("any", each["precision"])
+            each for each in tries if each["drop"] <= LIMIT and precisions in ("any", each["precision"])
         ]
         best = max(passing, key=lambda each: each["speedup"])
-        theirs = f"{best['speedup']:.2f}x | {lost(peers / best['file'], best['side']):.2f}"
-        mine = f"{speedup:.2f}x | {lost(path, chosen.input_size[0]):.2f}"
+        drops = lost(peers / best["file"], best["side"]), lost(path, run.chosen.input_size[0])
+        theirs = Path(best["file"]).stem, f"{best['speedup']:.2f}x", f"{drops[0]:.2f}"
         ratio = speedup / best["speedup"]
-        print(
-            f"| {name} | {precisions} | {Path(best['file']).stem} | {theirs} | {mine} | {ratio:.2f} |",
-            flush=True,
-        )
-        yield precisions, ratio
+        print_row(name, precisions, *theirs, f"{speedup:.2f}x", f"{drops[1]:.2f}", f"{ratio:.2f}")
+        yield precisions, (*drops, np.log(ratio))
     axes.scatter(
         [each["speedup"] for each in tries], [each["drop"] for each in tries], marker="x", label="peers"
     )
@@ -74,19 +64,22 @@ def main():
     parser = task_parser(__doc__)
     parser.add_argument("--budget", default="10m", help="edgesel's")
     parser.add_argument("--peer-budget", default="10m", help="for all of a task's peers together")
-    arguments, ratios = parser.parse_args(), {"any": [], "fp32": []}
+    arguments, found = parser.parse_args(), {"any": [], "fp32": []}
     figure, panels = plt.subplots(
         1, len(arguments.only), figsize=(3.2 * len(arguments.only), 3.2), squeeze=False, layout="constrained"
     )
-    print(HEADER, "|---" * (HEADER.count("|") - 1) + "|", sep="\n")
+    print_header(
+        "Task", "Precisions", "Best peer", "Peer", "Its test drop", "edgesel", "Its test drop", "Ratio"
+    )
     for task, axes in zip(tasks_in(arguments), panels[0], strict=True):
-        for precisions, ratio in compare(*task, arguments, axes):
-            ratios[precisions].append(ratio)
-    for precisions, found in ratios.items():
-        print(f"| geometric mean | {precisions} | | | | | | {np.exp(np.log(found).mean()):.2f} |")
+        for precisions, figures in compare(*task, arguments, axes):
+            found[precisions].append(figures)
+    for precisions, rows in found.items():
+        theirs, ours, log_ratio = np.mean(rows, 0)
+        print_row("mean", precisions, "", "", f"{theirs:.2f}", "", f"{ours:.2f}", f"{np.exp(log_ratio):.2f}")
     panels[0, 0].set_ylabel("points lost on val")
     panels[0, 0].legend()
-    figure.savefig(RESULTS / "fronts.png", dpi=110)
+    figure.savefig(RESULTS / f"fronts-{arguments.budget}.png", dpi=110)
 
 
 if __name__ == "__main__":

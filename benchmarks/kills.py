@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.main_job import EDGESEL, exported, session_of
+from benchmarks.searches import EDGESEL, exported, session_of
 
 
 def main():

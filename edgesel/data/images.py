@@ -49,7 +49,7 @@ class ImageSplit(Split):
         geometry = (self.images.key, shape, preprocessing.crop_pct, preprocessing.interpolation)
 
         def make(row: int) -> np.ndarray:
-            source = self.images.source(row, shape)
+            source = self.images.source(row, shape, smooth=preprocessing.interpolation != "nearest")
             ready = pixels.prepare(source, preprocessing)
             if ready is not source:
                 CACHE.put((geometry, row), ready)

@@ -58,13 +58,13 @@ class Store(ABC):
         """What a user's metric gets for an example that has no label or mask."""
         return self.name(row)
 
-    def source(self, row: int, wanted: tuple[int, ...] = ()) -> np.ndarray:
+    def source(self, row: int, wanted: tuple[int, ...] = (), smooth: bool = True) -> np.ndarray:
         """uint8 pixels, grey (H, W) or RGB (H, W, 3), at their own size unless that is far above `wanted`.
 
         Unless they have that very shape they are kept only in spare room, or they would push out the
-        resized images.
+        resized images. Shrinking averages pixels, so it is left out where the resizing is not `smooth`.
         """
-        least_side = max(LEAST_SIDE, 2 * max(wanted, default=0))
+        least_side = max(LEAST_SIDE, 2 * max(wanted, default=0)) if smooth else pixels.MAX_PIXELS
         source = CACHE.get((self.key, least_side, row))
         if source is None:
             image = pixels.eight_bit(self.open_above(row, least_side))
@@ -153,5 +153,5 @@ class ArrayStore(Store):
     def fingerprint(self, row: int, depth: int) -> int:
         return digest(self.array[row].tobytes()) if depth == 0 else 0
 
-    def source(self, row: int, wanted: tuple[int, ...] = ()) -> np.ndarray:
+    def source(self, row: int, wanted: tuple[int, ...] = (), smooth: bool = True) -> np.ndarray:
         return self.array[row]

@@ -182,13 +182,8 @@ class Campaign:
         planner.precisions = {p: candidates[p].verdict.loss for p in sound}
         if best.network != ORIGINAL:
             network, model = stored_parent(run, best), stored_model(run, best)
-            return Candidate(
-                network.to(job.original.device),
-                stored_plan(run, best),
-                model,
-                val.verdict(model),
-                trained=1.0,
-            )
+            plan, network = stored_plan(run, best), network.to(job.original.device)
+            return Candidate(network, plan, model, val.verdict(model), float(bool(plan.kept or plan.dropped)))
         return candidates[best.precision if best.precision in sound else sound[0]]
 
     def _score_on(self, test: Split) -> None:

@@ -52,10 +52,11 @@ class Cluster:
                 results = []
             if not results:
                 progress.status("the cluster has no worker, so working here")
-                made.append(self.kit.fill(_within(waiting[0], deadline)))
+                made.append(self.kit.fill(waiting[0].within(deadline)))
             for order, result in zip(waiting, results, strict=False):
-                made.append(result or self.kit.fill(replace(order, seconds=0)))
-        return [replace(each, trained=order.seconds) for each, order in zip(made, orders, strict=True)]
+                late = made and time.monotonic() > deadline  # a copy then stands in, and loses the tie
+                made.append(result or (made[0] if late else self.kit.fill(replace(order, seconds=0))))
+        return made
 
     def _turn(self, orders: Sequence[Order], workers: list[str], deadline: float) -> list[Candidate | None]:
         """An order is tied to its worker: started again elsewhere, it would hold up all the others."""
@@ -63,7 +64,7 @@ class Cluster:
 
         futures = {
             worker: self.client.submit(
-                fill, self.name, packed(_within(order, deadline)), workers=[worker], pure=False
+                fill, self.name, packed(order.within(deadline)), workers=[worker], pure=False
             )
             for order, worker in zip(orders, workers, strict=False)
         }
@@ -92,10 +93,6 @@ class Cluster:
         if worker not in self.workers():
             progress.note(f"The worker {worker} was lost, and its task with it. The search goes on.")
         return None
-
-
-def _within(order: Order, deadline: float) -> Order:
-    return replace(order, seconds=min(order.seconds, max(0, deadline - time.monotonic())))
 
 
 @contextmanager

@@ -25,7 +25,6 @@ from edgesel.recovery.lessons import images_to_judge
 
 FIRST_STEP, STEP_AFTER_SCOUT, LEAST_STEP, LONGEST_STEP = map(math.log, (1.35, 2.0, 1.06, 3.0))
 WORTHWHILE = math.log(1.02)
-SIZE_TRIES = 3
 STUDY_SHARE, MOST_STUDIED = 0.035, 2000
 SCOUTS = ((20.0, 4), (4.5, 3))  # how many times less they cost, and their recipes
 SCOUT_SECONDS = 5.0
@@ -50,7 +49,7 @@ class Descent:
         self.shop, self.planner, self.space = shop, planner, planner.space
         self.lessons, self.limit = shop.shipping.lessons, shop.run.max_drop
         self.framer = Framer(shop)
-        self.resizable = planner.objective == LATENCY and len(self.space.ladder) > 1
+        self.resizable = planner.objective == LATENCY and len(self.space.sizes(most=2)) > 1
         self.trial_seconds = 0.15 * math.sqrt(max(shop.left, 1))
         self.rivals_seconds = RIVALS_SHARE * shop.left
         self.bolder = len(self.lessons.pool) >= PLENTY
@@ -109,11 +108,11 @@ class Descent:
     ) -> Candidate | None:
         if not self.resizable:
             return None
-        least = 0.0
+        least = -WORTHWHILE  # below the original's size, so that it counts too
         if to_beat:  # time goes roughly with the input's area
             ours, theirs = (self.planner.cost(self.space.shape(each.plan)) for each in (start, to_beat))
             least = max(least, self.framer.shrinkage(start.plan.size) - math.log(theirs / ours) + WORTHWHILE)
-        return self.framer.fitted(start, order, SIZE_TRIES, least)
+        return self.framer.fitted(start, order, least)
 
     def images_to_study(self, parent: Candidate) -> int:
         """A pooled layer gets one sample an image, so ten times the images can halve a light cut's loss."""
@@ -157,7 +156,7 @@ class Descent:
             step = depth * self.space.area(shape.size)
             if step < 2 or not self.affords(5) or not (choice := self.planner.leap(study, shape, step)):
                 break
-            plan, seconds = self.planner.plan(study, choice), min(SCOUT_SECONDS, self.shop.left / 8)
+            plan, seconds = self.planner.plan(study, choice), np.clip(self.shop.left / 8, 0.1, SCOUT_SECONDS)
             (scout,) = self.shop.make([self.shop.order(study.parent, plan, self.recipe, seconds)])
             if scout.drop < self.limit + SCOUT_REACH:
                 scout = self.shop.settled(self.recovered(scout, 0.4))

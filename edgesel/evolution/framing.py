@@ -7,6 +7,7 @@ scale that it was trained at, so a mix of the two often loses half as much as sh
 import math
 import time
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from edgesel.recovery.lessons import images_to_judge
 # The share of a change in size that the margins take, with a handicap: what is cut off is lost for good.
 CROPPING = {0.0: 1.0, 0.5: 1.0, 1.0: 1.03}
 MOST_ZOOM = 1.5  # of the input's side over the side that is read
+TRIES = 3
 SLOPE, FARTHEST = 2.0, 0.7  # points lost per unit of shrinkage; the longest stride, in those units
 
 
@@ -64,28 +66,29 @@ class Framer:
     def _rebuilt(self, parent: Candidate, plan: Plan) -> Network:
         return self.space.build(plan, parent.network.weights, parent.plan)
 
-    def fitted(self, start: Candidate, order: str | None, tries: int, least: float = 0.0) -> Candidate | None:
+    def fitted(self, start: Candidate, order: str | None, least: float) -> Candidate | None:
         """The same weights on the smallest input that keeps to the limit, with no training.
 
         This spends what a model has to spare, and rescues one that narrowly fails. Sizes whose shrinkage
         is not above `least` are of no interest.
         """
         passing, failing = (start, None) if start.drop <= self.limit else (None, start)
-        for _ in range(tries):
+        for _ in range(TRIES):
             began = time.monotonic()
             if self.shop.left < max(self.seconds, self.shop.overhead):
                 break
-            if not (size := self._next_size(passing, failing, least)):
+            if not (sizes := self._next_size(passing, failing, least)):
                 break
             progress.status("fitting the input size")
-            plan = self.framed(start, start.plan.having(size=size))
+            plan = self.framed(start, start.plan.having(size=sizes[0]))
             (tried,) = self.shop.make([self.shop.order(self._rebuilt(start, plan), plan)])
             tried = replace(tried, trained=start.trained)
             passing, failing = (tried, failing) if self.shop.keep(tried, order) else (passing, tried)
             self.seconds = time.monotonic() - began
         return passing
 
-    def _next_size(self, passing: Candidate | None, failing: Candidate | None, least: float) -> Size:
+    def _next_size(self, passing: Candidate | None, failing: Candidate | None, least: float) -> list[Size]:
+        """One, or none."""
         low = self.shrinkage(passing.plan.size) if passing else least
         high = self.shrinkage(failing.plan.size) if failing else math.inf
         if passing and failing:
@@ -97,6 +100,6 @@ class Framer:
         between = [size for size in self.space.ladder if low < self.shrinkage(size) < high]
         # Even the nearest size is a poor bet when the limit seems to lie far short of it.
         if not between or guess - low < 0.2 * (self.shrinkage(between[0]) - low):
-            return None
+            return []
         nearest = np.argsort([abs(self.shrinkage(size) - guess) for size in between])
-        return next(filter(self.space.accepts, (between[place] for place in nearest)), None)
+        return list(islice(filter(self.space.accepts, (between[place] for place in nearest)), 1))

@@ -69,7 +69,7 @@ class Genome:
         self.makers = np.array(
             [np.isin(layers, group.layers) for group in space.channels.groups], float
         ).reshape(-1, len(layers))
-        self.shrinkage = -0.5 * np.log([space.area(size) / space.area(parent.size) for size in sizes])
+        self.side_cuts = -0.5 * np.log([space.area(size) / space.area(parent.size) for size in sizes])
 
     def _decoded(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         widths = self.widths[np.arange(len(self.widths)), rows[:, WIDTHS : self.branches.start]]
@@ -83,7 +83,7 @@ class Genome:
             [
                 (costs * alive).sum(1),
                 rows[:, self.branches] @ self.branch_costs,
-                self.shrinkage[rows[:, SIZE]],
+                self.side_cuts[rows[:, SIZE]],
             ],
             1,
         )

@@ -12,7 +12,7 @@ from edgesel.targets.device import Device
 
 STEPS = (16, 8, 4)
 NARROW = 32
-RIDGE = 0.02  # shares time among terms that the probes cannot tell apart
+RIDGE = 0.1  # shares time among terms that the probes cannot tell apart
 
 
 class Sample(BaseModel, frozen=True):

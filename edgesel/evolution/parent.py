@@ -7,6 +7,7 @@ import numpy as np
 
 from edgesel.evolution.space import Space
 from edgesel.graph.batch_norm import Moments
+from edgesel.graph.channels import Channels
 from edgesel.graph.network import Network
 from edgesel.graph.plan import Plan
 from edgesel.graph.statistics import Statistics
@@ -33,21 +34,23 @@ class Parent:
         values = math.prod(self.network.graph.inputs[0].shape)
         return fitting(min(max(MOMENT_VALUES // values, FEWEST), MOST))
 
-    def refitted(self, space: Space, plan: Plan) -> Network:
+    def _masks(self, space: Space, plan: Plan) -> tuple[Channels, np.ndarray, np.ndarray]:
         channels = space.at(self.plan.size)
-        masks = channels.mask(self.plan), channels.mask(plan)
-        return space.build(plan, least_squares(self.network, channels, *masks, self.statistics), self.plan)
+        return channels, channels.mask(self.plan), channels.mask(plan)
+
+    def refitted(self, space: Space, plan: Plan) -> Network:
+        weights = least_squares(self.network, *self._masks(space, plan), self.statistics)
+        return space.build(plan, weights, self.plan)
 
     def repaired(self, space: Space, lessons: Lessons, plan: Plan) -> Network:
         """Matching the moments after the refit helps a deep cut and harms a light one, so both are tried."""
-        network, channels = self.refitted(space, plan), space.at(self.plan.size)
+        network = self.refitted(space, plan)
 
         def matched() -> Network:
             places = np.arange(min(self.few, len(lessons.pool)))
             before, after = (lessons.inputs(places, n.card.preprocessing) for n in (self.network, network))
             self._moments = self._moments or output_moments(self.network, before)
-            masks = channels.mask(self.plan), channels.mask(plan)
-            return renormalised(network, channels, *masks, self._moments, after)
+            return renormalised(network, *self._masks(space, plan), self._moments, after)
 
         other = with_smaller_batches(matched)
         plain, rescaled = lessons.distances(self.network, [network, other], 2 * self.few)

@@ -17,7 +17,7 @@ from edgesel.recovery.lessons import images_to_judge
 from edgesel.runs.records import Objective
 from edgesel.targets.target import Target
 
-WIDTH, DEPTH, RESOLUTION = range(3)
+DEPTH, RESOLUTION = 1, 2  # among the kinds of cut, after width
 MARGIN = 1.3  # by which a kind of cut that won a trial is preferred next time
 CLOSE = 1.05  # an order that measures within this of the best stays a gene
 MOST_SIZES, MOST_REFITS = 4, 3

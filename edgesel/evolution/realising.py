@@ -1,7 +1,8 @@
 """Making a candidate real: repair it, train it, convert it and score it. Nothing here needs the target."""
 
+import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import onnx
@@ -10,6 +11,7 @@ from edgesel.evolution.examiner import Examiner, Verdict
 from edgesel.evolution.parent import Parent
 from edgesel.evolution.shipping import Shipping
 from edgesel.evolution.space import Size, Space
+from edgesel.graph.merging import merged
 from edgesel.graph.network import Network
 from edgesel.graph.nodes import Graph
 from edgesel.graph.plan import Plan
@@ -41,6 +43,9 @@ class Order:
     float_layers: int
     graphs: dict[Size, Graph]  # the original's at the sizes involved, which a worker cannot capture
 
+    def within(self, deadline: float) -> "Order":
+        return replace(self, seconds=max(0, min(self.seconds, deadline - time.monotonic())))
+
 
 class Crew(Protocol):
     @property
@@ -60,7 +65,7 @@ class Kit:
     size: int = 1
 
     def realise(self, orders: Sequence[Order], deadline: float) -> list[Candidate]:
-        return [self.fill(order) for order in orders]
+        return [self.fill(order.within(deadline)) for order in orders]
 
     def fill(self, order: Order) -> Candidate:
         lessons, network, plan = self.shipping.lessons, order.start, order.plan
@@ -69,9 +74,9 @@ class Kit:
         if isinstance(network, Parent):
             network = network.repaired(self.space, lessons, plan)
         network = as_confident(network, lessons)
-        if order.seconds:
+        if order.seconds > 0:
             trained = distil_for_seconds(network, lessons, order.recipe, order.seconds)
             network = trained if all(weight.isfinite().all() for weight in trained.parameters()) else network
         self.shipping.float_layers = order.float_layers
-        model = self.shipping.convert(network, plan.precision)
+        model = self.shipping.convert(merged(network), plan.precision)
         return Candidate(network, plan, model, self.examiner.verdict(model), order.seconds)

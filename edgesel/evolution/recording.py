@@ -9,6 +9,7 @@ from edgesel.evolution.examiner import Verdict
 from edgesel.graph.network import Network
 from edgesel.graph.plan import Plan
 from edgesel.graph.storage import read_network, to_bytes
+from edgesel.graph.surgery import window_of
 from edgesel.runs.folder import Part, Run
 from edgesel.runs.records import Entry
 
@@ -50,7 +51,7 @@ def record(
             parameters=network.size,
             precision=plan.precision,
             input_size=size,
-            window=plan.frame and plan.size,
+            window=window_of(network),
             **more,
         )
     )

@@ -6,7 +6,6 @@ import numpy as np
 import onnx
 import torch
 
-from edgesel.graph.merging import merged
 from edgesel.graph.network import Network
 from edgesel.graph.plan import Precision
 from edgesel.onnx_io.calibration import calibrate
@@ -43,7 +42,7 @@ class Shipping:
 
     def convert(self, network: Network, precision: Precision) -> onnx.ModelProto:
         model = verified_onnx(
-            merged(network), self.lessons.split.inputs(self.lessons.pool[:3], network.card.preprocessing)
+            network, self.lessons.split.inputs(self.lessons.pool[:3], network.card.preprocessing)
         )
         if precision == "int8":
             return self._variants(network, model, [self.float_layers])[0]

@@ -94,10 +94,12 @@ class Space:
                 else:
                     found = self._note(size, self._recapture(size))
                     self._any_size = bool(found and found.network.graph.nodes == original.nodes)
+            except torch.OutOfMemoryError:
+                raise
             except (InputError, RuntimeError):
                 self._at[size] = None
-                if list(self._at.values()).count(None) == MOST_REFUSED == len(self._at) - 1:
-                    self._recapture = None  # the model has one size written into it
+            if list(self._at.values()).count(None) == len(self._at) - 1 >= MOST_REFUSED:
+                self._recapture = None  # the model has one size written into it
         return self._at.get(size) is not None
 
     def adopt(self, size: Size, graph: Graph) -> None:

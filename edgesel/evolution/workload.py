@@ -11,6 +11,8 @@ LAYER_KINDS = ("first", "dense", "pointwise", "vector", "depthwise", "wide depth
 OTHER_KINDS = ("add", "mul", "activation", "pool", "global pool", "norm", "movement")
 FREE = DROPOUTS | {"reshape", "relu", "hardtanh"}  # fused into their neighbours
 BLOCK = 16  # the widest vector of channels that any runtime's kernels take
+FEW_POSITIONS = 8
+CACHES = np.array([200_000, 1_000_000, 4_000_000])  # numbers of values, past which a cache may overflow
 
 
 class Workload:
@@ -119,6 +121,7 @@ class Workload:
         padded_outputs = np.ceil(outputs / BLOCK) * BLOCK
         padded_columns = np.where(columns < BLOCK, columns, np.ceil(columns / BLOCK) * BLOCK)
         work = self._taps * self._positions
+        padded_weights = self._taps * padded_columns * padded_outputs
         terms = [
             work * columns * outputs,
             work * padded_columns * padded_outputs,
@@ -127,6 +130,11 @@ class Workload:
             self._written * padded_outputs,
             self._read * inputs,
             self._taps * columns * outputs,
+            work * padded_columns * np.ceil(outputs / (4 * BLOCK)),  # kernels take four vectors at a pass
+            padded_weights * np.sqrt(self._positions),  # the ends of each row go one position at a time
+            padded_weights * (self._positions < FEW_POSITIONS),
+            work * columns * padded_outputs * (columns < BLOCK),  # these stay in the plain layout
+            np.maximum(self._written * padded_outputs + self._read * inputs - CACHES[0], 0),
             np.ones_like(outputs),
         ]
         return np.stack(terms, 1) * self.present(dropped)[:, None]
@@ -143,9 +151,9 @@ class Workload:
         )
         present = dropped @ self._other_branches == 0
         elements = present * (widths @ self._elements[:-1] + self._elements[-1]) * self._volume
-        return np.hstack(
-            [layers, elements @ self._other_kinds, present.sum(1, keepdims=True), np.ones((len(widths), 1))]
-        )
+        others = [elements @ self._other_kinds, present @ self._other_kinds.astype(float)]
+        spilled = np.maximum(self.parameters(widths, dropped)[:, None] - CACHES, 0)
+        return np.hstack([layers, *others, spilled, np.ones((len(widths), 1))])
 
 
 def _other_kind(node: Node) -> str:

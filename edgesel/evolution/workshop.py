@@ -49,7 +49,7 @@ class Workshop:
         began, turns = time.monotonic(), math.ceil(len(orders) / self.crew.size)
         candidates = self.crew.realise(orders, self.deadline)
         self.overhead = max(0, (time.monotonic() - began) / turns - orders[0].seconds)
-        return candidates
+        return [replace(each, trained=order.seconds) for each, order in zip(candidates, orders, strict=True)]
 
     def converted(self, network: Network, plan: Plan) -> Candidate:
         model = (
@@ -64,7 +64,7 @@ class Workshop:
         if child.plan.precision != "int8" or child.drop > self.run.max_drop or self.left < 10 * self.overhead:
             return child
         before = self.shipping.float_layers
-        model = self.shipping.tune(child.network, self.target)
+        model = self.shipping.tune(merged(child.network), self.target)
         if self.shipping.float_layers == before:
             return child
         tuned = replace(child, model=model, verdict=self.examiner.verdict(model))
@@ -85,6 +85,7 @@ class Workshop:
         taken = {entry.network for entry in run.entries.values()}
         name = name or next(free for number in count(1) if (free := f"p{number}") not in taken)
         shipped = child.network if name == ORIGINAL else merged(child.network)
+        run.file(name, UNMERGED).unlink(missing_ok=True)  # a killed search may have left one under this name
         if shipped is not child.network:
             run.write(name, UNMERGED, to_bytes(child.network))
         entry = record(run, name, shipped, child.plan, child.model, child.verdict, order=order, **timing)

@@ -91,3 +91,12 @@ def _moved_slice(node: Node, channels: Channels, keep: np.ndarray) -> Node:
     stays, (start, end, step) = keep[layout.tokens], (node.args[key] for key in ("start", "end", "step"))
     first = int(stays[: start - start % step].sum()) + start % step
     return node.having(start=first, end=first + (int(stays[start:end:step].sum()) - 1) * step + 1)
+
+
+def window_of(network: Network) -> tuple[int, int] | None:
+    """The part of the image that it reads, if it begins by cutting one out."""
+    readers = network.graph.readers.get(network.graph.inputs[0].name, [])
+    if network.card.preprocessing and [node.kind for node in readers] == ["pad"]:
+        height, width = network.examples[readers[0].name].shape[2:]
+        return (height, width) if min(readers[0].args["pad"]) < 0 else None
+    return None

@@ -12,8 +12,7 @@ from edgesel.graph.nodes import Node
 from edgesel.recovery.lessons import Lessons
 from edgesel.training.tasks import Classes, Task
 
-PASS_SCALE = {"reshape", "mean", "adaptive_avg_pool2d", "avg_pool2d", "dropout"}
-SQUASH = {"softmax", "log_softmax", "sigmoid"}
+PASS_SCALE = {"reshape", "mean", "adaptive_avg_pool2d", "avg_pool2d", "dropout", "log_softmax"}
 IMAGES = 64
 
 
@@ -22,7 +21,8 @@ def scalable_head(network: Network, task: Task) -> Node | None:
     if not isinstance(task, Classes) or task.local:
         return None
     graph, name = network.graph, network.graph.results[0]
-    while (node := graph.by_name.get(name)) and node.kind in PASS_SCALE | SQUASH:
+    squashes = {"softmax", "sigmoid"} if task.probabilities else set()  # which the task then undoes
+    while (node := graph.by_name.get(name)) and node.kind in PASS_SCALE | squashes:
         name = node.source
         if len(graph.readers[name]) > 1 or name in graph.results:
             return None

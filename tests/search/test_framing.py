@@ -10,6 +10,7 @@ from edgesel.api.preparation import ModelOptions, prepare_job, prepare_model
 from edgesel.graph.network import mismatch
 from edgesel.graph.plan import Plan
 from edgesel.graph.storage import read_network, to_bytes
+from edgesel.graph.surgery import window_of
 from edgesel.onnx_io.files import card_in
 from edgesel.onnx_io.running import Runtime
 from edgesel.onnx_io.writing import write_onnx
@@ -29,6 +30,7 @@ def test_a_framed_network_is_the_original_on_the_middle_of_the_image(shapes, tmp
     assert mismatch(expected, [read_network(stored)(images)]) < 1e-4
     assert mismatch(expected, Runtime(model)([images.numpy()])) < 1e-4
     assert card_in(model).preprocessing.size == frame
+    assert window_of(prepare_model(stored, ModelOptions()).original) == (24, 24)
     assert model.graph.node[0].op_type == "Slice"
 
 

@@ -12,7 +12,7 @@ OTHER_KINDS = ("add", "mul", "activation", "pool", "global pool", "norm", "movem
 FREE = DROPOUTS | {"reshape", "relu", "hardtanh"}  # fused into their neighbours
 BLOCK = 16  # the widest vector of channels that any runtime's kernels take
 FEW_POSITIONS = 8
-CACHES = np.array([200_000, 1_000_000, 4_000_000])  # numbers of values, past which a cache may overflow
+CACHES = np.array([2e5, 1e6, 2e6, 4e6, 6e6])  # values, past which a cache may overflow
 
 
 class Workload:
@@ -111,8 +111,11 @@ class Workload:
         return dropped @ self._layer_branches == 0
 
     def parameters(self, widths: np.ndarray, dropped: np.ndarray) -> np.ndarray:
+        return self._weights(widths, dropped, self._taps)
+
+    def _weights(self, widths: np.ndarray, dropped: np.ndarray, taps: np.ndarray) -> np.ndarray:
         columns, outputs = (widths @ line[:-1] + line[-1] for line in (self._columns, self._outputs))
-        return (self.present(dropped) * outputs * (columns * self._taps + 1)).sum(1)
+        return (self.present(dropped) * outputs * (columns * taps + 1)).sum(1)
 
     def layer_terms(self, widths: np.ndarray, dropped: np.ndarray) -> np.ndarray:
         """(candidates, terms, layers): the quantities that a layer's time is a weighted sum of."""
@@ -152,7 +155,9 @@ class Workload:
         present = dropped @ self._other_branches == 0
         elements = present * (widths @ self._elements[:-1] + self._elements[-1]) * self._volume
         others = [elements @ self._other_kinds, present @ self._other_kinds.astype(float)]
-        spilled = np.maximum(self.parameters(widths, dropped)[:, None] - CACHES, 0)
+        # On a tiny map most taps only ever meet padding, and their weights are never fetched.
+        fetched = self._weights(widths, dropped, np.minimum(self._taps, self._read * self._written))
+        spilled = np.maximum(fetched[:, None] - CACHES, 0)
         return np.hstack([layers, *others, spilled, np.ones((len(widths), 1))])
 
 

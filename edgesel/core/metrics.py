@@ -12,6 +12,7 @@ from edgesel.core.errors import InputError, gist
 
 Outputs = Sequence[np.ndarray]
 RESAMPLES = 400
+LUCK = 1.3  # standard errors: the best of 30 models whose errors differ by half of one, sqrt(2 ln 30) / 2
 LEAST_SMOOTHING = 1e-9
 SMOOTHING = 0.06  # of the median margin
 
@@ -57,7 +58,7 @@ class Measure(ABC):
         steady = self.smoothed(original.rows), self.smoothed(other.rows)
         expected = self.total(steady[0]) - self.total(steady[1])
         error = self._error(original.rows, other.rows)
-        return Drop(original.value - other.value, error, expected + self._error(*steady))
+        return Drop(original.value - other.value, error, expected + LUCK * self._error(*steady))
 
     def _error(self, first: np.ndarray, second: np.ndarray) -> float:
         draws = np.random.default_rng(0)

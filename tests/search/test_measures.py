@@ -58,7 +58,7 @@ def test_channels_that_feed_only_a_second_output_are_not_free(shapes):
 def test_ready_tensors_can_shrink(shapes):
     job = prepare_job(shapes.model, examples(), ModelOptions(), seed=0)
     smaller = job.space.at(job.space.sizes()[1]).network.card.preprocessing
-    assert job.data.val.inputs([0], smaller)[0].shape == (1, 3, SIDE - 4, SIDE - 4)
+    assert job.data.val.inputs([0], smaller)[0].shape == (1, 3, SIDE - 2, SIDE - 2)
 
 
 @pytest.mark.parametrize("stated", [{}, {"mean": 0.5, "std": 0.5}])

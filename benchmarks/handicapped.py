@@ -35,7 +35,7 @@ PATCHES = {
     "no-repair": {"evolution.parent.Parent.repaired": sliced},
     "no-recovery": {
         "evolution.realising.distil_for_seconds": lambda network, *_: network,
-        "evolution.descent.Descent.recovered": lambda self, child, share: child,
+        "evolution.pacing.Pacer.recovered": lambda self, child, share: child,
     },
     "no-cropping": {"evolution.framing.MOST_ZOOM": 1},
     "no-depth": {"evolution.study.branch_costs": lambda *_: {}},

@@ -29,7 +29,7 @@ def compare(name, model, data, arguments, axes):
     folder = RESULTS / "searches" / f"{name}-{arguments.budget}"
     peers = RESULTS / "peers" / f"{name}-{arguments.peer_budget}"
     tries = peer_tries(model, data, peers, parse_duration(arguments.peer_budget, "--peer-budget"))
-    result = searched(model, data, folder, arguments.budget)
+    searched(model, data, folder, arguments.budget)
     run, test, preprocessing = open_run(folder), open_data(data).test, load_model(model).preprocessing
     ours = {"any": exported(folder, run.chosen.id), "fp32": in_fp32(run)}
     times = milliseconds([*ours.values(), *(peers / each["file"] for each in tries)])
@@ -37,8 +37,10 @@ def compare(name, model, data, arguments, axes):
     for each, speedup in zip(tries, speedups[len(ours) :], strict=True):
         each |= {"speedup": speedup, "drop": tries[0]["val_accuracy"] - each["val_accuracy"]}
 
+    whole = accuracy(peers / tries[0]["file"], test, preprocessing)  # a short search scores only a sample
+
     def lost(path, side):
-        return result["original"]["test_accuracy"] - accuracy(path, test, preprocessing.at((side, side)))
+        return whole - accuracy(path, test, preprocessing.at((side, side)))
 
     for (precisions, path), speedup in zip(ours.items(), speedups, strict=False):
         passing = [

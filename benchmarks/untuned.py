@@ -46,11 +46,15 @@ def main():
         peer, chosen = Peer(model, arguments.imagenette, folder, 0), result["chosen"]
         original = peer.export(peer.source.module, "peer", peer.side)
         int8 = peer.quantised(original, peer.side)
-        before, ours, theirs = milliseconds([original, exported(folder, chosen["id"]), int8], rounds=8)
-        lost = result["original"]["test_accuracy"] - accuracy(int8, peer.data.test, peer.at(peer.side))
+        files = [original, exported(folder, chosen["id"]), int8]
+        before, ours, theirs = milliseconds(files, rounds=8)
+        sides = peer.side, chosen["input_size"][0], peer.side
+        whole, *kept = (
+            accuracy(f, peer.data.test, peer.at(side)) for f, side in zip(files, sides, strict=True)
+        )
         cost = f"{result['wall']:.0f}", f"{result['peak_gb']:.1f}"
-        mine = described(chosen), f"{before / ours:.2f}x", f"{chosen['test_drop']:.2f}"
-        print_row(name, *cost, *mine, f"{before / theirs:.2f}x", f"{lost:.2f}")
+        mine = described(chosen), f"{before / ours:.2f}x", f"{whole - kept[0]:.2f}"
+        print_row(name, *cost, *mine, f"{before / theirs:.2f}x", f"{whole - kept[1]:.2f}")
 
 
 if __name__ == "__main__":

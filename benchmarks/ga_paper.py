@@ -15,7 +15,8 @@ import torch
 from benchmarks.activation_variance import first_layer_variance
 from benchmarks.paper_results import RESULTS, print_table, remembered, trained
 from benchmarks.rotated_mnist import write_rotated_mnist
-from edgesel.api.preparation import ModelOptions, prepare_job
+from edgesel.api.opening import ModelOptions
+from edgesel.api.preparation import prepare_job
 from edgesel.evolution.filter_ga import Fitness, Removal, evolve
 from edgesel.evolution.fixed_size import Selector, removal_counts
 from edgesel.evolution.job import Job

@@ -17,7 +17,8 @@ from scipy import stats
 import edgesel
 from benchmarks import klds_figures
 from benchmarks.paper_results import RESULTS, print_table, remembered, trained
-from edgesel.api.preparation import ModelOptions, prepare_job
+from edgesel.api.opening import ModelOptions
+from edgesel.api.preparation import prepare_job
 from edgesel.evolution.job import Job
 from edgesel.evolution.kernel_orders import klds_order, sfs_order
 from edgesel.models.flipout import LatentClassifier

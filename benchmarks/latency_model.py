@@ -6,7 +6,8 @@ from itertools import islice
 import numpy as np
 
 from benchmarks.five_tasks import task_parser, tasks_in
-from edgesel.api.preparation import ModelOptions, prepare_model
+from edgesel.api.opening import ModelOptions
+from edgesel.api.preparation import prepare_model
 from edgesel.evolution.latency import LatencyModel, Profile
 from edgesel.evolution.probes import TOGETHER, random_shapes, survey, time_shapes
 from edgesel.targets.connect import open_target

@@ -10,7 +10,8 @@ import torch
 import torchvision
 from torch import nn
 
-from edgesel.api.preparation import ModelOptions, prepare_model
+from edgesel.api.opening import ModelOptions
+from edgesel.api.preparation import prepare_model
 from edgesel.evolution.fixed_size import Selector, removal_counts
 from edgesel.graph.masking import masking
 from edgesel.graph.network import mismatch

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-import torch
 from pydantic import BaseModel
 
 from edgesel.api.benchmarking import Benchmark, bench
@@ -16,6 +15,7 @@ from edgesel.models.sources import load_model
 from edgesel.runs.folder import Result, check_destination
 from edgesel.runs.records import ORIGINAL
 from edgesel.training import supervised
+from edgesel.training.devices import seeded
 
 EPOCHS = 4
 BUDGET = "45s"
@@ -33,8 +33,7 @@ def demo(*, output: str | Path | None = None, budget: float | str = BUDGET, forc
     progress.note(
         f"Training a small CNN on {len(data.train):,} images of Fashion-MNIST (Zalando, MIT licence)."
     )
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
+    with seeded(0):
         source = load_model(DemoCNN())
         supervised.fit(
             source.module, data, source.preprocessing, replace(supervised.FROM_SCRATCH, epochs=EPOCHS)

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from pydantic import BaseModel
 
-from edgesel.api.preparation import Model, ModelOptions, prepare_model
+from edgesel.api.opening import Model, ModelOptions
+from edgesel.api.preparation import prepare_model
 from edgesel.core import progress
 from edgesel.evolution.latency import LatencyModel, Profile
 from edgesel.evolution.probes import survey
@@ -73,6 +74,7 @@ def inspect(
     size: Any = None,
     mean: Any = None,
     std: Any = None,
+    bgr: bool = False,
 ) -> Inspection:
     """It needs no data. The times of layers and branches are predicted from a few timing probes."""
     target = str(target)
@@ -82,7 +84,7 @@ def inspect(
         torch.random.fork_rng(),
     ):
         progress.status("reading the model")
-        subject = prepare_model(model, ModelOptions(weights, size, mean, std), trained=False)
+        subject = prepare_model(model, ModelOptions(weights, size, mean, std, bgr), trained=False)
         advance(1)
         progress.status("timing probes")
         space, channels, network = subject.space, subject.channels, subject.original

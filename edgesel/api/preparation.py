@@ -3,15 +3,14 @@
 import inspect
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from edgesel.api.loading import load
+from edgesel.api.opening import Model, ModelOptions, open_model
 from edgesel.api.task_choice import choose_task, refuse_near_chance
 from edgesel.core import progress
 from edgesel.core.errors import InputError
@@ -22,35 +21,11 @@ from edgesel.evolution.space import Space
 from edgesel.graph.capture import capture, eager_outputs
 from edgesel.graph.masking import proven_channels
 from edgesel.graph.network import EXAMPLE_BATCH, Network
-from edgesel.graph.storage import is_stored_network
 from edgesel.models.factories import find_object
-from edgesel.models.sources import Source, load_model
-from edgesel.models.trained import is_trained, load_trained
-from edgesel.runs.folder import MANIFEST, Result
+from edgesel.models.sources import Source
 from edgesel.training.tasks import Classes
 
-Model = str | os.PathLike[str] | nn.Module
 Metric = str | Callable[[Any, Any], float]
-
-
-@dataclass(frozen=True)
-class ModelOptions:
-    weights: str | Path | None = None
-    size: Any = None
-    mean: Any = None
-    std: Any = None
-
-
-def open_model(model: Model, options: ModelOptions, trained: bool = True) -> Source:
-    """Any MODEL, including the files and folders that edgesel wrote."""
-    if not isinstance(model, str | os.PathLike):
-        return load_model(model, **vars(options))
-    path = Path(model).expanduser()
-    if is_stored_network(path) or isinstance(model, Result) or (path / MANIFEST).exists():
-        return replace(load_model(load(path), **vars(options)), name=str(path))
-    if is_trained(path):
-        return replace(load_model(load_trained(path), **vars(options)), name=str(path))
-    return load_model(os.fspath(model), trained=trained, **vars(options))
 
 
 def _example(source: Source) -> tuple[list[Tensor], bool]:

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from edgesel.api.preparation import Model, ModelOptions, prepare_model
+from edgesel.api.opening import Model, ModelOptions
+from edgesel.api.preparation import prepare_model
 from edgesel.evolution.profiles import bundle_probes
 
 

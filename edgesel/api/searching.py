@@ -8,10 +8,9 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, cast, get_args
 
-import torch
-
 from edgesel.api.manifests import describe
-from edgesel.api.preparation import Metric, Model, ModelOptions, prepare_job
+from edgesel.api.opening import Model, ModelOptions
+from edgesel.api.preparation import Metric, prepare_job
 from edgesel.api.reporting import close_with_report
 from edgesel.core import progress
 from edgesel.core.errors import InputError, TargetError
@@ -26,7 +25,7 @@ from edgesel.runs.folder import Result, check_destination, writing_run
 from edgesel.runs.records import Objective
 from edgesel.targets.connect import open_target
 from edgesel.targets.device import Device
-from edgesel.training.devices import choose_device
+from edgesel.training.devices import choose_device, seeded
 from edgesel.training.memory import reusing_memory
 
 
@@ -47,6 +46,7 @@ def search(
     size: Any = None,
     mean: Any = None,
     std: Any = None,
+    bgr: bool = False,
     seed: int = 0,
     device: str = "auto",
     scheduler: str | None = None,
@@ -66,7 +66,7 @@ def search(
     if resume and force:
         raise InputError("--resume goes on with a run and --force replaces it. Choose one.")
     check_destination(output, force=force, resume=resume)
-    options = ModelOptions(weights, size, mean, std)
+    options = ModelOptions(weights, size, mean, std, bgr)
     place = choose_device("cpu" if scheduler and device == "auto" else device)  # workers may have no GPU
     settings = {
         "max_drop": float(max_drop),
@@ -81,10 +81,9 @@ def search(
         progress.stage("Searching", seconds - (time.monotonic() - began), timed=True),
         nullcontext() if target.endswith(".json") else open_target(target, threads) as timer,
         connected(scheduler) if scheduler else nullcontext() as cluster,
-        torch.random.fork_rng(),
+        seeded(seed, place),
         reusing_memory(),
     ):
-        torch.manual_seed(seed)
         progress.status("reading the model and the data")
         job = prepare_job(model, data, options, seed=seed, metric=metric, keep_size=keep_size, device=place)
         original = verified_onnx(job.original)

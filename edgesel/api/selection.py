@@ -8,7 +8,8 @@ from typing import Any, cast, get_args
 import torch
 
 from edgesel.api.manifests import describe
-from edgesel.api.preparation import Metric, Model, ModelOptions, prepare_job, prepare_model
+from edgesel.api.opening import Model, ModelOptions
+from edgesel.api.preparation import Metric, prepare_job, prepare_model
 from edgesel.api.reporting import close_with_report
 from edgesel.core import progress
 from edgesel.core.errors import EdgeselError, InputError
@@ -25,7 +26,7 @@ from edgesel.onnx_io.parity import verified_onnx
 from edgesel.runs.folder import Result, Run, check_destination, writing_run
 from edgesel.runs.records import ORIGINAL
 from edgesel.targets.connect import open_target
-from edgesel.training.devices import choose_device
+from edgesel.training.devices import choose_device, seeded
 
 TIMING_SECONDS = 0.6
 SELECTED = "selected"
@@ -48,6 +49,7 @@ def select(
     size: Any = None,
     mean: Any = None,
     std: Any = None,
+    bgr: bool = False,
     seed: int = 0,
     device: str = "auto",
     output: str | Path | None = None,
@@ -71,7 +73,7 @@ def select(
     if data is None and any(wants.values()):
         raise InputError(f"{next(filter(wants.get, wants))} needs images. Pass --data.")
     check_destination(output, force=force)
-    options, place = ModelOptions(weights, size, mean, std), choose_device(device)
+    options, place = ModelOptions(weights, size, mean, std, bgr), choose_device(device)
     settings = {
         "method": method,
         "remove": share,
@@ -83,8 +85,7 @@ def select(
         "target": target,
     }
 
-    with open_target(target, threads) as timer, torch.random.fork_rng():
-        torch.manual_seed(seed)
+    with open_target(target, threads) as timer, seeded(seed, place):
         subject = _prepare(model, data, options, seed, metric, place)
         selector, counts = Selector(subject, seed), removal_counts(subject, share, layers)
         if lr and not selector.retrains_on_labels:

@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from edgesel.core.task_names import TaskName
+
 METADATA_KEY = "edgesel"
 
 
@@ -19,6 +21,7 @@ class Preprocessing(BaseModel, frozen=True):
     std: tuple[float, ...]
     crop_pct: float = 1.0
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bilinear"
+    bgr: bool = False  # blue comes first, in `mean` and `std` too
 
     @property
     def channels(self) -> int:
@@ -41,6 +44,8 @@ class ModelCard(BaseModel, frozen=True):
     guessed: bool = False  # its mean and std are only defaults, so no export may state them
     class_names: list[str] | None = None
     precision: Literal["fp32", "int8", "fp16"] = "fp32"
+    task: TaskName | None = None
+    threshold: float | None = None  # above it a score means yes: 0 for logits, 0.5 after a sigmoid
 
     def at(self, size: tuple[int, int]) -> "ModelCard":
         return self.model_copy(update={"preprocessing": self.preprocessing and self.preprocessing.at(size)})

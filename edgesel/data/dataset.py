@@ -18,6 +18,7 @@ class Split(ABC):
     """Examples read by index. Nothing is decoded until it is asked for."""
 
     labels: np.ndarray | None = None  # int64, one class per example
+    values: np.ndarray | None = None  # float32 (N, K): multi-hot labels or regression targets
 
     @abstractmethod
     def __len__(self) -> int: ...

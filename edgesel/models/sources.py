@@ -45,6 +45,7 @@ def load_model(
     size: Size | None = None,
     mean: Numbers | None = None,
     std: Numbers | None = None,
+    bgr: bool = False,
     classes: int | None = None,
     trained: bool = True,
 ) -> Source:
@@ -53,7 +54,7 @@ def load_model(
     `classes` replaces a head of any other size with a fresh one, and `trained=False` allows random
     weights where no others can be had. Both are for training.
     """
-    options = parse_options(size, mean, std)
+    options = parse_options(size, mean, std) | ({"bgr": True} if bgr else {})
     notes: list[str] = []
     if isinstance(model, nn.Module):
         module = _copy(_unwrap(model))

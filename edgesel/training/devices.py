@@ -1,14 +1,13 @@
 """Where PyTorch computes, and how much fits there at once."""
 
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 
 from edgesel.core import progress
 from edgesel.core.errors import EdgeselError, InputError
 
-Result = TypeVar("Result")
 BATCH_VALUES = 1_200_000  # of input; a batch's activations then stay in a CPU's cache
 MOST_HALVINGS = 6
 _halvings = 0  # for the whole process, since a GPU that was too small stays too small
@@ -22,6 +21,17 @@ def choose_device(name: str) -> torch.device:
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
 
 
+@contextmanager
+def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
+    """Seeds PyTorch, and puts the caller's random state back. Other GPUs' drivers are not touched."""
+    on_gpu = device is not None and device.type == "cuda"
+    with torch.random.fork_rng(devices=[device] if on_gpu else [], device_type="cuda" if on_gpu else "cpu"):
+        torch.default_generator.manual_seed(seed)
+        if on_gpu:
+            torch.cuda.manual_seed(seed)
+        yield
+
+
 def fitting(batch_size: int) -> int:
     """Halved for each time that the GPU has run out of memory. BatchNorm needs two examples."""
     return max(min(2, batch_size), batch_size >> _halvings)
@@ -32,7 +42,7 @@ def batch_size_at(values: int) -> int:
     return fitting(min(max(BATCH_VALUES // values, 2), 128))
 
 
-def with_smaller_batches(work: Callable[[], Result]) -> Result:
+def with_smaller_batches[Result](work: Callable[[], Result]) -> Result:
     """Repeats `work`, which sizes its batches with `fitting`, until it fits in the GPU's memory."""
     global _halvings
     while True:

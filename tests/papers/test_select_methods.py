@@ -7,7 +7,8 @@ import pytest
 import torch
 
 import edgesel
-from edgesel.api.preparation import ModelOptions, prepare_job
+from edgesel.api.opening import ModelOptions
+from edgesel.api.preparation import prepare_job
 from edgesel.data.fashion import open_fashion
 from edgesel.evolution.fixed_size import Selector, removal_counts
 from edgesel.evolution.kernel_orders import klds_order, sfs_order

@@ -7,7 +7,8 @@ import pytest
 from click.testing import CliRunner
 
 import edgesel
-from edgesel.api.preparation import ModelOptions, prepare_model
+from edgesel.api.opening import ModelOptions
+from edgesel.api.preparation import prepare_model
 from edgesel.cli.main import main
 from edgesel.evolution.evidence import keep_layer_times
 from edgesel.evolution.latency import LatencyModel, Profile

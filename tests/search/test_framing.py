@@ -6,7 +6,8 @@ import torch
 from torch import nn
 
 import edgesel
-from edgesel.api.preparation import ModelOptions, prepare_job, prepare_model
+from edgesel.api.opening import ModelOptions
+from edgesel.api.preparation import prepare_job, prepare_model
 from edgesel.graph.network import mismatch
 from edgesel.graph.plan import Plan
 from edgesel.graph.storage import read_network, to_bytes

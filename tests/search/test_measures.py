@@ -8,7 +8,8 @@ import torch
 from torch import nn
 
 import edgesel
-from edgesel.api.preparation import ModelOptions, prepare_job
+from edgesel.api.opening import ModelOptions
+from edgesel.api.preparation import prepare_job
 from tests.shapes import SIDE, draw, normalised
 
 

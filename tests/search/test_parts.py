@@ -7,7 +7,8 @@ import pytest
 import torch
 from torch import nn
 
-from edgesel.api.preparation import ModelOptions, prepare_job, prepare_model
+from edgesel.api.opening import ModelOptions
+from edgesel.api.preparation import prepare_job, prepare_model
 from edgesel.core.metrics import Accuracy
 from edgesel.evolution.genome import Damage, Genome
 from edgesel.evolution.latency import LatencyModel, Profile, genes, step_shapes

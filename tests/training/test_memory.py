@@ -7,7 +7,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 import edgesel
-from edgesel.api.preparation import ModelOptions, prepare_job
+from edgesel.api.opening import ModelOptions
+from edgesel.api.preparation import prepare_job
 from edgesel.evolution.study import Study
 from edgesel.graph.plan import Plan
 from edgesel.recovery.distillation import RECIPES, distil

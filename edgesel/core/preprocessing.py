@@ -7,19 +7,22 @@ from pydantic import BaseModel
 from edgesel.core.task_names import TaskName
 
 METADATA_KEY = "edgesel"
+CropMode = Literal["center", "squash", "border"]
 
 
 class Preprocessing(BaseModel, frozen=True):
     """Resize, crop, scale to 0-1, subtract `mean`, divide by `std`. One `mean` means grey, three RGB.
 
-    With `crop_pct` 1 the whole image is resized to `size`, whatever its aspect. Below 1, it is resized
-    with its aspect kept until it covers `size / crop_pct`, and `size` is cut from its centre.
+    The image is resized to `size / crop_pct`, and `size` is cut from its centre. As in timm, `crop_mode` says
+    how: "center" keeps the aspect and covers that frame, "border" keeps it and fits inside, padded with the
+    mean, and "squash" ignores it. Without one, a `crop_pct` of 1 squashes the whole image, and less crops.
     """
 
     size: tuple[int, int]  # height, width
     mean: tuple[float, ...]
     std: tuple[float, ...]
     crop_pct: float = 1.0
+    crop_mode: CropMode | None = None
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bilinear"
     bgr: bool = False  # blue comes first, in `mean` and `std` too
 
@@ -27,13 +30,23 @@ class Preprocessing(BaseModel, frozen=True):
     def channels(self) -> int:
         return len(self.mean)
 
-    def at(self, size: tuple[int, int]) -> "Preprocessing":
+    @property
+    def resizing(self) -> CropMode:
+        return self.crop_mode or ("center" if self.crop_pct < 1 else "squash")
+
+    def at(self, size: tuple[int, int]) -> Preprocessing:
         return self.model_copy(update={"size": size})
 
     def __str__(self) -> str:
-        fit = "whole image" if self.crop_pct == 1 else f"centre {self.crop_pct:.1%}"
+        part = "whole image" if self.crop_pct == 1 else f"centre {self.crop_pct:.1%}"
+        fit = {
+            "center": f"centre {self.crop_pct:.1%}",
+            "squash": part if self.crop_pct == 1 else f"squashed, {part}",
+            "border": f"padded, {part}",
+        }[self.resizing]
+        order = "BGR, " if self.bgr else ""
         mean, std = (",".join(f"{value:g}" for value in values) for values in (self.mean, self.std))
-        return f"{self.size[0]}x{self.size[1]} ({fit}, {self.interpolation}), mean {mean}, std {std}"
+        return f"{self.size[0]}x{self.size[1]} ({fit}, {self.interpolation}), {order}mean {mean}, std {std}"
 
 
 class ModelCard(BaseModel, frozen=True):
@@ -47,5 +60,5 @@ class ModelCard(BaseModel, frozen=True):
     task: TaskName | None = None
     threshold: float | None = None  # above it a score means yes: 0 for logits, 0.5 after a sigmoid
 
-    def at(self, size: tuple[int, int]) -> "ModelCard":
+    def at(self, size: tuple[int, int]) -> ModelCard:
         return self.model_copy(update={"preprocessing": self.preprocessing and self.preprocessing.at(size)})

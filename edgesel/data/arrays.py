@@ -1,5 +1,7 @@
 """Arrays of images and labels, in whatever layout and type they were saved."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from edgesel.core.errors import InputError
@@ -29,15 +31,13 @@ def array_split(images: np.ndarray, targets: np.ndarray | None, title: str) -> I
             f"{title} has {len(store):,} images, but labels of shape {targets.shape}. Give one to each."
         )
     targets = targets.squeeze(tuple(axis for axis in range(1, targets.ndim) if targets.shape[axis] == 1))
-    if targets.ndim == 2 and ((targets != 0).sum(1) == 1).all() and (targets.max(1) == 1).all():
-        targets = targets.argmax(1)
-    if targets.ndim not in (1, 3) or targets.dtype.kind not in "biuf" or (targets % 1 != 0).any():
-        raise InputError(
-            f"The labels of {title} ({targets.dtype}, shape {targets.shape}) are not one class per image. "
-            "Save class numbers, one-hot rows, or masks of shape (N, H, W)."
-        )
-    if targets.ndim == 1:
-        return ImageSplit.of(store, targets.astype(np.int64))
+    numeric = targets.dtype.kind in "biuf"
+    if numeric and targets.ndim <= 2 and targets.size:
+        if targets.ndim == 1 and targets.dtype.kind != "f":
+            return ImageSplit.of(store, targets.astype(np.int64))
+        return replace(ImageSplit.of(store), values=targets.reshape(len(store), -1))
+    if not numeric or targets.ndim != 3 or (targets % 1 != 0).any():
+        return replace(ImageSplit.of(store), handed=targets)
     masks = targets if targets.dtype == np.uint8 else np.where(targets < 0, 255, targets).astype(np.uint16)
     return ImageSplit.of(store, masks=ArrayStore(masks, f"the masks of {title}"))
 

@@ -1,6 +1,7 @@
 """Settling which number is which class, so that the data's labels mean what the model's outputs mean."""
 
 import math
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
@@ -17,6 +18,7 @@ MASKS_SURVEYED = 100  # per split
 PAIRS_COMPARED = 8
 MOST_CLASSES = 100_000
 VOID = 255
+IF_QUANTITIES = " If the labels are quantities, pass --task regression."
 
 
 def canonical(name: str) -> str:
@@ -36,7 +38,7 @@ def settle_labels(found: Found, model_names: list[str] | None, classes: int | No
     names = found.class_names
     if names is None:
         count = _count_numbered(found, classes)
-        return model_names or [str(number) for number in range(count)]
+        return model_names if model_names and len(model_names) > 1 else [str(n) for n in range(count)]
     position = {canonical(name): number for number, name in enumerate(model_names or [])}
     unknown = [name for name in names if name not in position]
     if model_names and not unknown:
@@ -51,7 +53,9 @@ def settle_labels(found: Found, model_names: list[str] | None, classes: int | No
         )
     _check_classes_outside_train(found, names)
     if classes is not None and classes != len(names):
-        raise _count_differs(classes, f"{len(names)} ({listed(names)})")
+        tagged = any(re.search(r"[;|, ]", name) for name in names)
+        other = " If an image can have several labels, pass --task multilabel." if tagged else ""
+        raise _count_differs(classes, f"{len(names)} ({listed(names)})", other)
     if model_names:
         found.notes.append(f"The model names its classes differently; taking the order {listed(names)}.")
     elif all(map(str.isdecimal, names)) and names != sorted(names, key=int):
@@ -76,20 +80,25 @@ def _count_numbered(found: Found, classes: int | None) -> int:
     used = np.unique(np.concatenate([s.labels for s in found.splits.values() if s.labels is not None]))
     low, high = int(used[0]), int(used[-1])
     if low < 0 or high >= MOST_CLASSES:
-        raise InputError(f"The labels run from {low} to {high}. Number the classes 0, 1, 2 and so on.")
+        raise InputError(
+            f"The labels run from {low} to {high}. Number the classes 0, 1, 2 and so on.{IF_QUANTITIES}"
+        )
     if classes is None:
         return high + 1
     if low == 1 and high == classes:
-        raise InputError(f"The labels run from 1 to {high}, but a model counts from 0. Subtract 1 from each.")
+        raise InputError(
+            f"The labels run from 1 to {high}, but a model counts from 0. "
+            f"Subtract 1 from each.{IF_QUANTITIES}"
+        )
     if high >= classes or 1 < len(used) == high + 1 < classes:
-        raise _count_differs(classes, f"{high + 1} (labels {low} to {high})")
+        raise _count_differs(classes, f"{high + 1} (labels {low} to {high})", IF_QUANTITIES)
     return classes
 
 
-def _count_differs(classes: int, in_data: str) -> InputError:
+def _count_differs(classes: int, in_data: str, other_cure: str) -> InputError:
     return InputError(
         f"The model tells {classes} classes apart, but the data has {in_data}. "
-        "Pass the --weights that were trained on these classes, or run `edgesel train` first."
+        f"Pass the --weights that were trained on these classes, or run `edgesel train` first.{other_cure}"
     )
 
 

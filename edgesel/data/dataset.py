@@ -7,11 +7,23 @@ from typing import Any, Literal
 import numpy as np
 from PIL import Image
 
+from edgesel.core.errors import InputError
 from edgesel.core.preprocessing import Preprocessing
 
 IGNORED = -1  # the label of mask pixels that count for no class
 
-Kind = Literal["classes", "masks", "unlabelled"]
+Kind = Literal["classes", "multilabel", "regression", "masks", "unlabelled"]
+
+
+class UnreadableImage(InputError):
+    """An example cannot be decoded. `name` is what `Split.name` calls it."""
+
+    def __init__(self, message: str, name: str) -> None:
+        super().__init__(message)
+        self.name = name
+
+    def __reduce__(self) -> tuple[Any, ...]:  # it crosses from workers
+        return type(self), (str(self), self.name)
 
 
 class Split(ABC):
@@ -29,16 +41,16 @@ class Split(ABC):
 
     @abstractmethod
     def targets(self, indices: np.ndarray, preprocessing: Preprocessing | None) -> Any:
-        """Labels (N,), masks (N, H, W), or else a list: a Dataset's own targets, or the files' paths."""
+        """Labels (N,), values (N, K), masks (N, H, W), or a list: a Dataset's own targets, or paths."""
 
     @abstractmethod
     def name(self, index: int) -> str:
         """How a person finds this example."""
 
     @abstractmethod
-    def subset(self, indices: np.ndarray) -> "Split": ...
+    def subset(self, indices: np.ndarray) -> Split: ...
 
-    def packed(self) -> "Split":
+    def packed(self) -> Split:
         """The same examples in memory, for a process that cannot read this machine's disk."""
         return self
 

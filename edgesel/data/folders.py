@@ -55,7 +55,7 @@ def _read_splits(folders: dict[str, Path], notes: list[str]) -> Found:
             f"No images in {folders[first]}. Expected a folder per class, images/ with masks/, "
             f"IDX files, CIFAR's batches or plain images ({listed(IMAGE_SUFFIXES, 5)})."
         )
-    return Found(splits, names if splits[first].kind == "classes" else None, notes)
+    return Found(splits, names if splits[first].form == "labels" else None, notes, spelled=True)
 
 
 def _entries(folder: str | Path) -> list[os.DirEntry[str]]:

@@ -9,11 +9,11 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
-from edgesel.core.errors import InputError
+from edgesel.core.errors import InputError, gist
 from edgesel.core.preprocessing import Preprocessing
 from edgesel.data import pixels
 from edgesel.data.cache import CACHE
-from edgesel.data.dataset import Kind, Split
+from edgesel.data.dataset import Split, UnreadableImage
 from edgesel.data.stores import Store
 
 DECODING_THREADS = min(4, os.cpu_count() or 1)
@@ -27,14 +27,25 @@ class ImageSplit(Split):
     labels: np.ndarray | None = None
     masks: Store | None = None
     mask_classes: np.ndarray = field(default_factory=lambda: np.arange(256))  # by stored value
+    values: np.ndarray | None = None
+    handed: np.ndarray | None = None  # targets that only a user's metric sees
 
     @classmethod
     def of(cls, images: Store, labels: np.ndarray | None = None, masks: Store | None = None) -> Self:
         return cls(images, np.arange(len(images)), labels, masks)
 
     @property
-    def kind(self) -> Kind:
-        return "masks" if self.masks is not None else "unlabelled" if self.labels is None else "classes"
+    def form(self) -> str | None:
+        """What the examples come with, in a word."""
+        if self.masks is not None:
+            return "masks"
+        return None if self.labels is None and self.values is None else "labels"
+
+    def unlabelled(self) -> Self:
+        """The same examples, whose targets are left to a user's metric."""
+        values = None if self.images.has_targets else self.values
+        handed = next((part for part in (self.labels, values, self.handed) if part is not None), None)
+        return replace(self, labels=None, values=None, handed=handed)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -46,10 +57,17 @@ class ImageSplit(Split):
                 "In Python, pass a Dataset of ready tensors."
             )
         shape = pixels.shape_of(preprocessing)
-        geometry = (self.images.key, shape, preprocessing.crop_pct, preprocessing.interpolation)
+        geometry = (self.images.key, shape, _crop(preprocessing), preprocessing.interpolation)
 
         def make(row: int) -> np.ndarray:
-            source = self.images.source(row, shape, smooth=preprocessing.interpolation != "nearest")
+            try:
+                source = self.images.source(row, shape, smooth=preprocessing.interpolation != "nearest")
+            except (InputError, OSError) as error:  # a Dataset opens its own files
+                name = self.images.name(row)
+                message = f"Cannot read {name} ({gist(error)}). Replace or remove it."
+                raise UnreadableImage(
+                    str(error) if isinstance(error, InputError) else message, name
+                ) from error
             ready = pixels.prepare(source, preprocessing)
             if ready is not source:
                 CACHE.put((geometry, row), ready)
@@ -64,10 +82,14 @@ class ImageSplit(Split):
     def targets(self, indices: np.ndarray, preprocessing: Preprocessing | None) -> Any:
         if self.labels is not None:
             return self.labels[indices]
+        if self.handed is not None:
+            return self.handed[indices]
+        if self.values is not None and not self.images.has_targets:
+            return self.values[indices]
         rows, masks = self.rows[indices].tolist(), self.masks
         if masks is None:
             return [self.images.target(row) for row in rows]
-        geometry = (masks.key, preprocessing and (preprocessing.size, preprocessing.crop_pct))
+        geometry = (masks.key, preprocessing and (preprocessing.size, _crop(preprocessing)))
 
         def make(row: int) -> np.ndarray:
             values = pixels.mask_values(masks.open(row), masks.name(row))
@@ -82,8 +104,10 @@ class ImageSplit(Split):
         return self.images.name(int(self.rows[index]))
 
     def subset(self, indices: np.ndarray) -> Self:
-        labels = None if self.labels is None else self.labels[indices]
-        return replace(self, rows=self.rows[indices], labels=labels)
+        labels, values, handed = (
+            None if part is None else part[indices] for part in (self.labels, self.values, self.handed)
+        )
+        return replace(self, rows=self.rows[indices], labels=labels, values=values, handed=handed)
 
     def packed(self) -> Self:
         images, masks = self.images.packed(self.rows), self.masks and self.masks.packed(self.rows)
@@ -101,6 +125,23 @@ class Found:
     class_names: list[str] | None = None  # what the labels index; None where they are plain numbers
     notes: list[str] = field(default_factory=list)
     from_pictures: bool = True
+    heads: list[str] | None = None  # of the columns of the values
+    spelled: bool = False  # the labels were names, and their numbers mean nothing
+    floats: bool = False  # a Dataset gave its targets as floats
+    places: Callable[[int], str] | None = None  # where a row's label is written, if not with its image
+    unread: str | None = None  # labels that are there and were not read: the cause and the cure
+
+    def place(self, index: int) -> str:
+        """Where to find an example's label, counting through the splits."""
+        for split in self.splits.values():
+            if index < len(split):
+                break
+            index -= len(split)
+        return self.places(int(split.rows[index])) if self.places else split.name(index)
+
+
+def _crop(preprocessing: Preprocessing) -> tuple[float, str]:
+    return preprocessing.crop_pct, preprocessing.crop_mode
 
 
 def _gather(

@@ -6,6 +6,7 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+from numpy.lib import format as npy
 
 from edgesel.core.errors import InputError, gist
 from edgesel.data.arrays import array_split, refuse_expansion
@@ -24,9 +25,10 @@ def read_npz(path: Path) -> Found:
     try:
         with zipfile.ZipFile(path) as archive:
             refuse_expansion(sum(member.file_size for member in archive.infolist()), str(path))
-        with np.load(path, allow_pickle=False) as file:
-            keys = _keys_by_role(file.files, path)
-            arrays = {role: file[key] for role, key in keys.items()}
+            with np.load(path, allow_pickle=False) as file:
+                keys = _keys_by_role(file.files, path)
+                arrays = {role: file[key] for role, key in keys.items()}
+                unused = {key: _header(archive, key) for key in file.files if key not in keys.values()}
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(
             f"Cannot read {path} ({gist(error)}). Save it again with numpy.savez, from arrays of numbers."
@@ -43,11 +45,36 @@ def read_npz(path: Path) -> Found:
         for (split, role), images in arrays.items()
         if role == "images"
     }
-    for split in splits.values():
-        if names and split.labels is not None and not np.isin(split.labels, range(len(names))).all():
-            raise InputError(f"{path} names {len(names)} classes. Number its labels 0 to {len(names) - 1}.")
-    unused = [key for key in file.files if key not in keys.values()]
-    return Found(splits, names or None, [f"Not read from {path.name}: {listed(unused)}."] if unused else [])
+    found = Found(splits, names or None, spelled=bool(texts))
+    if unused:
+        found.notes.append(f"Not read from {path.name}: {listed(unused)}.")
+    lengths = {len(split) for split in splits.values() if split.form is None}
+    lost = [
+        key for key, (shape, kind) in unused.items() if shape[:1] and shape[0] in lengths and kind in "biuf"
+    ]
+    if lost and not any(split.form for split in splits.values()):
+        found.unread = (
+            f"{path} holds no labels by a known name, but {listed(lost)} may be them. "
+            "Name them y, or y_train, y_val and y_test, or remove them."
+        )
+    for name, split in splits.items():
+        if split.handed is not None and len(split):
+            found.unread = (
+                f"The labels of {path.name}:{keys[name, 'images']} ({split.handed.dtype}, shape "
+                f"{split.handed.shape}) have no known form. Save them as (N,) or (N, K), or masks as whole "
+                "numbers of shape (N, H, W)."
+            )
+    return found
+
+
+def _header(archive: zipfile.ZipFile, key: str) -> tuple[tuple[int, ...], str]:
+    """An array's shape and kind of type, without loading what may be pickled."""
+    if f"{key}.npy" not in archive.namelist():
+        return (), "O"
+    with archive.open(f"{key}.npy") as member:
+        old = npy.read_magic(member) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(member)
+    return shape, dtype.kind
 
 
 def _keys_by_role(keys: list[str], path: Path) -> dict[tuple[str, str], str]:

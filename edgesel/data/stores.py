@@ -28,6 +28,7 @@ def digest(*chunks: bytes) -> int:
 
 class Store(ABC):
     thread_safe = True
+    has_targets = False  # whether `target` gives more than the name
 
     def __init__(self) -> None:
         self.key = uuid.uuid4().hex  # names this store in the cache, in any process
@@ -46,12 +47,15 @@ class Store(ABC):
         """Equal for identical images at every depth. Deeper ones cost more, and together they are proof."""
 
     @abstractmethod
-    def packed(self, rows: np.ndarray) -> "Store":
+    def packed(self, rows: np.ndarray) -> Store:
         """A store of only these rows, renumbered, that needs no disk."""
 
     @cached_property
     def typical_pixels(self) -> int:
-        first = self.open(0)
+        try:
+            first = self.open(0)
+        except InputError:  # named when that row is asked for
+            return 0
         return first.width * first.height
 
     def target(self, row: int) -> Any:
@@ -95,7 +99,7 @@ class FileStore(Store):
             self.name(row), self.contents[row] if self.contents else None, least_side=least_side
         )
 
-    def packed(self, rows: np.ndarray) -> "FileStore":
+    def packed(self, rows: np.ndarray) -> FileStore:
         paths, contents = [self.name(row) for row in rows.tolist()], []
         for path in paths:
             with _reading(path):
@@ -147,7 +151,7 @@ class ArrayStore(Store):
     def name(self, row: int) -> str:
         return f"{self.title}[{row}]"
 
-    def packed(self, rows: np.ndarray) -> "ArrayStore":
+    def packed(self, rows: np.ndarray) -> ArrayStore:
         return ArrayStore(self.array[rows], self.title)
 
     def fingerprint(self, row: int, depth: int) -> int:

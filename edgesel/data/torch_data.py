@@ -15,25 +15,29 @@ from torch.utils._pytree import tree_map_only
 from edgesel.core.errors import EdgeselError, InputError, gist
 from edgesel.core.preprocessing import Preprocessing
 from edgesel.core.progress import status
+from edgesel.data.classes import canonical
 from edgesel.data.images import Found, ImageSplit
 from edgesel.data.splitting import SPLIT_NAMES
 from edgesel.data.stores import Store, digest
+from edgesel.data.torch_targets import TargetSurvey
 
 MAX_STREAMED_BYTES = 1_000_000_000  # an iterable cannot be read again by index, so it is held in memory
 MAX_SCANNED_BYTES = 8_000_000_000  # labels and copies are found by reading each example once
 FEWEST_SCANNED = 2000
 
 
-def read_datasets(data: Any, seed: int) -> Found:
+def read_datasets(data: Any, seed: int, own_metric: bool) -> Found:
     given = data if isinstance(data, Mapping) else {"train": data}
     found = Found({})
+    surveys: dict[str, TargetSurvey] = {}
     for key, source in given.items():
         if (name := SPLIT_NAMES.get(key)) is None or name in found.splits:
             raise InputError(f"The data has a split called {key!r}. Use train, val and test, once each.")
         if source is None:
             continue
         try:
-            found.splits[name] = _read_split(source, name, seed, found.notes)
+            surveys[name] = TargetSurvey(own_metric)
+            found.splits[name] = _read_split(source, name, seed, surveys[name], found.notes)
         except EdgeselError:
             raise
         except Exception as error:  # the user's own code runs here
@@ -42,11 +46,39 @@ def read_datasets(data: Any, seed: int) -> Found:
                 "whose items are x, (x, y) or ((x1, x2), y), with tensors or PIL images as x."
             ) from error
     found.from_pictures = not any(isinstance(split, TensorSplit) for split in found.splits.values())
+    if fault := next((survey.fault for survey in surveys.values() if survey.fault), None):
+        found.unread = f"{fault} Return a class, a vector of labels or numbers, or a mask."
+    else:
+        _attach_targets(found, surveys)
     return found
+
+
+def _attach_targets(found: Found, surveys: dict[str, TargetSurvey]) -> None:
+    names = {canonical(name) for s in surveys.values() for name in s.kept if isinstance(name, str)}
+    number = {name: index for index, name in enumerate(sorted(names))}
+    found.class_names, found.spelled = list(number) or None, bool(number)
+    for name, survey in surveys.items():
+        split = found.splits[name]
+        if survey.form == "a mask":
+            store = split.images
+            assert isinstance(store, DatasetStore)
+            split.masks = DatasetMasks(store.dataset, store.title, store.seed)
+        elif survey.form == "a name":
+            split.labels = np.array([number[canonical(text)] for text in survey.kept], np.int64)
+        elif survey.kept:
+            if names:
+                raise InputError(f"The {name} split has numbers where another has names. Label them alike.")
+            values = np.stack(survey.kept)
+            found.floats |= values.dtype.kind == "f"
+            if values.shape[1] == 1 and values.dtype.kind != "f":
+                split.labels = values[:, 0].astype(np.int64)
+            else:
+                split.values = values
 
 
 class DatasetStore(Store):
     thread_safe = False
+    has_targets = True
 
     def __init__(self, dataset: Any, title: str, seed: int) -> None:
         super().__init__()
@@ -79,7 +111,7 @@ class DatasetStore(Store):
     def target(self, row: int) -> Any:
         return self.example(row)[1]
 
-    def packed(self, rows: np.ndarray) -> "DatasetStore":
+    def packed(self, rows: np.ndarray) -> DatasetStore:
         # A tensor that is a view would take all of its base along.
         examples = [tree_map_only(torch.Tensor, torch.clone, self.example(row)) for row in rows.tolist()]
         return type(self)(examples, self.title, self.seed)
@@ -120,7 +152,7 @@ class TensorSplit(ImageSplit):
         return Image.fromarray(channels.transpose(1, 2, 0))
 
 
-def _read_split(source: Any, name: str, seed: int, notes: list[str]) -> ImageSplit:
+def _read_split(source: Any, name: str, seed: int, survey: TargetSurvey, notes: list[str]) -> ImageSplit:
     seed = digest(f"{name}{seed}".encode()) % 2**31  # per split, or a generated val would equal train
     dataset = _indexable(source)
     if dataset is None:
@@ -129,19 +161,18 @@ def _read_split(source: Any, name: str, seed: int, notes: list[str]) -> ImageSpl
     store = DatasetStore(dataset, name, seed)
     if not len(store):
         return ImageSplit.of(store)
-    inputs, target = store.example(0)
+    inputs = store.example(0)[0]
     ready = len(inputs) > 1 or not _is_picture(inputs[0])
     rows = np.arange(len(store))
     most = max(FEWEST_SCANNED, MAX_SCANNED_BYTES // _size(inputs))
     if len(rows) > most:
         rows = np.sort(np.random.default_rng(seed).choice(rows, most, replace=False))
         notes.append(f"Using a random {most:,} of the {len(store):,} {name} examples.")
-    labels = np.zeros(len(rows), np.int64) if _is_label(target) else None
     shapes = [_array(value).shape for value in inputs]
     for place, row in enumerate(rows.tolist()):
         if place % 1000 == 0:
             status(f"reading the {name} examples: {place:,} of {len(rows):,}")
-        inputs, label = store.example(row)
+        inputs, target = store.example(row)
         arrays = [_array(value) for value in inputs]
         if ready and [array.shape for array in arrays] != shapes:
             raise InputError(
@@ -149,10 +180,8 @@ def _read_split(source: Any, name: str, seed: int, notes: list[str]) -> ImageSpl
                 f"has {shapes}. Resize them alike in the Dataset, or return PIL images."
             )
         store.digests[row] = digest(*(array.tobytes() for array in arrays))
-        if labels is not None:
-            labels[place] = _array(label).item()
-    masks = DatasetMasks(dataset, name, seed) if _is_mask(target) else None
-    return (TensorSplit if ready else ImageSplit)(store, rows, labels, masks)
+        survey.add(target, store.name(row))
+    return (TensorSplit if ready else ImageSplit)(store, rows)
 
 
 def _indexable(source: Any) -> Any:
@@ -174,10 +203,11 @@ def _indexable(source: Any) -> Any:
 
 def _collect(source: Iterable[Any], name: str, notes: list[str]) -> list[Any]:
     batched = isinstance(source, torch_data.DataLoader) and source.batch_sampler is not None
+    stacked = getattr(source, "collate_fn", None) is torch_data.default_collate
     examples, size = [], 0
     for item in source:
         inputs, target = _inputs_and_target(item)
-        for example in _unbatch(item) if batched else [(inputs, target)]:
+        for example in _unbatch(item, stacked) if batched else [(inputs, target)]:
             examples.append(example)
             size += _size(example[0]) + 1000
         if size > MAX_STREAMED_BYTES:
@@ -186,7 +216,7 @@ def _collect(source: Iterable[Any], name: str, notes: list[str]) -> list[Any]:
     return examples
 
 
-def _unbatch(batch: Any) -> list[tuple[tuple[Any, ...], Any]]:
+def _unbatch(batch: Any, stacked: bool) -> list[tuple[tuple[Any, ...], Any]]:
     inputs, targets = _inputs_and_target(batch)
     # A detector's collate function keeps a list of images, where others stack them.
     listed = isinstance(targets, list | tuple) and len(targets) == len(inputs) and np.ndim(inputs[0]) == 3
@@ -195,6 +225,10 @@ def _unbatch(batch: Any) -> list[tuple[tuple[Any, ...], Any]]:
         targets = [None] * len(examples)
     elif isinstance(targets, Mapping):
         targets = [{key: values[at] for key, values in targets.items()} for at in range(len(examples))]
+    elif isinstance(targets, list | tuple) and (
+        len(batch) > 2 or len(targets) != len(examples) or (stacked and isinstance(targets[0], torch.Tensor))
+    ):
+        targets = list(zip(*targets, strict=True))  # one batch for each part of the target
     return list(zip(examples, targets, strict=True))
 
 
@@ -221,23 +255,6 @@ def _size(inputs: tuple[Any, ...]) -> int:
 
 def _is_picture(value: Any) -> bool:
     return isinstance(value, Image.Image) or (_array(value).dtype == np.uint8 and value.ndim in (2, 3))
-
-
-def _is_whole(value: Any) -> bool:
-    numeric = isinstance(value, int | np.generic | np.ndarray | torch.Tensor)
-    return numeric and _array(value).dtype.kind in "biu"
-
-
-def _is_label(target: Any) -> bool:
-    return _is_whole(target) and _array(target).shape in ((), (1,))
-
-
-def _is_mask(target: Any) -> bool:
-    if not _is_whole(target):
-        return isinstance(target, Image.Image)
-    # Boxes are tables of whole numbers too, but narrow ones.
-    shape = _array(target).shape
-    return len(shape) >= 2 and shape[:-2] in ((), (1,)) and min(shape[-2:]) >= 8
 
 
 @contextmanager

@@ -61,7 +61,7 @@ def test_a_made_val_split_shares_no_image_with_train(tmp_path):
         ({"x": X, "y": Y[:5]}, "9 images, but labels"),
         ({"x": X, "y": Y + 1}, "Subtract 1"),
         ({"x": X, "y": Y % 2}, "3 classes apart, but the data has 2"),
-        ({"x": X, "y": Y / 4}, "not one class per image"),
+        ({"x": X, "y": Y / 4}, "has 3 values for each image, but the data has 1"),
         ({"x": X, "y": np.array([{}] * 9)}, "Save it again"),
         ({"foo": X}, "none is known as images"),
     ],

@@ -65,7 +65,7 @@ def test_several_inputs(stream):
 def test_a_detectors_targets_are_handed_back():
     items = [(X[n], {"boxes": torch.full((n, 4), n)}) for n in range(12)]
     val = DataLoader(items[8:], batch_size=3, collate_fn=lambda batch: tuple(zip(*batch, strict=True)))
-    data = open_data({"train": items[:8], "val": val})
+    data = open_data({"train": items[:8], "val": val}, classes=6, own_metric=True)
     assert data.kind == "unlabelled"
     assert [len(target["boxes"]) for target in data.val.targets(ALL, None)] == [8, 9, 10, 11]
     np.testing.assert_array_equal(data.val.inputs(ALL, None)[0], X[8:])

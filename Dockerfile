@@ -2,7 +2,7 @@
 #   docker build -t edgesel .
 #   docker run --rm -v "$PWD:/work" --user "$(id -u):$(id -g)" edgesel demo
 # ssh needs a real account: for a board, leave out --user and mount your keys at /home/edgesel/.ssh.
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-trixie
 
 # The version follows the base image.
 # hadolint ignore=DL3008

@@ -1,7 +1,7 @@
 # Runs exported models on a 64-bit Raspberry Pi OS. From the top of the repository:
 #   docker build -f deploy/raspberry-pi/Dockerfile -t edgesel-pi deploy
 #   docker run --rm -v "$PWD:/work:ro" edgesel-pi model.onnx photo.jpg
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-trixie
 
 RUN useradd --create-home --uid 1000 edgesel
 USER 1000

@@ -40,7 +40,7 @@ def command(as_json: bool, **settings: Any) -> None:
         screen.print(part)
 
 
-def _table(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator["RenderableType"]:
+def _table(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[RenderableType]:
     """A title that ends in > heads a column of numbers."""
     from rich.table import Table
 
@@ -58,7 +58,7 @@ def _some(names: Sequence[str]) -> str:
     return ", ".join(names[:2]) + (f" and {len(names) - 2} more" if len(names) > 2 else "")
 
 
-def _parts(found: "Inspection") -> Iterator["RenderableType"]:
+def _parts(found: Inspection) -> Iterator[RenderableType]:
     def time(ms: float) -> tuple[str, str]:
         return f"{ms:.3g}", f"{ms / found.predicted_latency_ms:.1%}"
 

@@ -443,7 +443,7 @@ def time_models(models: Sequence[bytes], device: Json, seconds: float, size: Any
     watts = statistics.mean(power) if power else None
     timings = []
     for each, own, count in zip(loaded, turns, runs):
-        timing = dict(
+        timing: dict = dict(
             zip(("median_ms", "p90_ms", "p99_ms"), np.percentile(np.hstack(own), (50, 90, 99)).tolist())
         )
         timing.update(load_ms=each.load_ms, rounds_ms=[float(np.median(turn)) for turn in own], runs=count)

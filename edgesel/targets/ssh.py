@@ -34,7 +34,7 @@ class Address:
     cache: str | None = None
 
     @classmethod
-    def parse(cls, spec: str) -> "Address":
+    def parse(cls, spec: str) -> Address:
         match = ADDRESS.fullmatch(spec)
         if not match or not 0 < int(match["port"] or 22) < 65536:
             raise InputError(f"{spec!r} is not an SSH address. Write ssh://[user@]host[:port].")

@@ -2,11 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable
-from typing import TypeVar
 
 import torch
-
-Batch = TypeVar("Batch")
 
 
 def one_cycle(done: float, warm_up: float = 0.1) -> float:
@@ -16,7 +13,7 @@ def one_cycle(done: float, warm_up: float = 0.1) -> float:
     return 0.5 + 0.5 * math.cos(math.pi * min(1.0, (done - warm_up) / (1 - warm_up)))
 
 
-def descend(
+def descend[Batch](
     optimizer: torch.optim.Optimizer,
     batches: Iterable[tuple[float, Batch]],
     loss: Callable[[Batch], torch.Tensor],

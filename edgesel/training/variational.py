@@ -32,10 +32,10 @@ class Latents:
     deviation: torch.Tensor
     labels: torch.Tensor
 
-    def __getitem__(self, indices: np.ndarray | slice) -> "Latents":
+    def __getitem__(self, indices: np.ndarray | slice) -> Latents:
         return Latents(self.mean[indices], self.deviation[indices], self.labels[indices])
 
-    def only(self, kernels: list[int]) -> "Latents":
+    def only(self, kernels: list[int]) -> Latents:
         """With every other latent at 0, which is what the classifier gets once a kernel is removed."""
         kept = torch.zeros_like(self.mean[0])
         kept[kernels] = 1

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from edgesel.core.errors import EdgeselError
+from edgesel.core.interrupts import interruptible
 
 COMMANDS = ("demo", "search", "export", "bench", "report", "inspect", "select", "train", "bundle")
 INTERRUPTED = 130
@@ -20,7 +21,8 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with interruptible():
+                return super().invoke(ctx)
         except EdgeselError as error:
             click.echo(f"Error: {error}", err=True)
             ctx.exit(error.exit_code)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, _get_current_function_mode
 
 
 class Depthwise(torch.autograd.Function):
@@ -67,3 +67,8 @@ class FastDepthwise(TorchFunctionMode):
         if func in (torch.conv2d, torch.ops.aten.conv2d.default) and (found := _suits(*args, **kwargs)):
             return Depthwise.apply(*found)
         return func(*args, **kwargs)
+
+    def __exit__(self, *failure: Any) -> None:
+        # PyTorch takes the mode off its stack during each call, and Ctrl-C can leave it off.
+        if _get_current_function_mode() is self:
+            super().__exit__(*failure)

@@ -9,6 +9,7 @@ from typing import Any
 
 from edgesel.core.errors import InputError, gist
 from edgesel.core.files import write_atomically
+from edgesel.core.interrupts import interruptible
 
 SETTINGS = "settings.json"
 
@@ -44,7 +45,8 @@ def resumable(folder: Path, settings: dict[str, Any], *, resume: bool) -> Iterat
         shutil.rmtree(folder, ignore_errors=True)
         write_atomically(folder / SETTINGS, text)
     try:
-        yield
+        with interruptible():
+            yield
     except KeyboardInterrupt as interrupt:
         interrupt.add_note("Repeat the command with --resume to carry on from the last finished epoch.")
         raise

@@ -21,6 +21,7 @@ from edgesel.graph.nodes import layer_name
 from edgesel.targets.connect import open_target
 from edgesel.targets.device import Device
 from edgesel.targets.target import Target
+from edgesel.training.devices import seeded
 
 SURVEY_SECONDS, MOST_PROBES = 2.0, 24
 
@@ -81,7 +82,7 @@ def inspect(
     with (
         progress.stage("Inspecting", 2) as advance,
         nullcontext() if target.endswith(".json") else open_target(target, threads) as timer,
-        torch.random.fork_rng(),
+        seeded(0),
     ):
         progress.status("reading the model")
         subject = prepare_model(model, ModelOptions(weights, size, mean, std, bgr), trained=False)

@@ -8,6 +8,7 @@ from edgesel.evolution.forward_selection import forward_order
 from edgesel.models.flipout import LatentClassifier
 from edgesel.models.kernel_vae import KERNELS
 from edgesel.ranking.klds import class_moments, relevance
+from edgesel.training.devices import seeded
 from edgesel.training.epochs import Schedule
 from edgesel.training.variational import Latents, fit_classifier
 
@@ -27,8 +28,7 @@ def sfs_order(train: Latents, val: Latents, seed: int = 0, steps: int = KERNELS)
     sample = train[np.resize(np.random.default_rng(seed).permutation(len(train.labels)), TRIAL_EXAMPLES)]
 
     def accuracy(kernels: list[int]) -> float:
-        with torch.random.fork_rng(), progress.listening(progress.Listener()):
-            torch.manual_seed(seed)
+        with seeded(seed, train.mean.device), progress.listening(progress.Listener()):
             classifier = LatentClassifier(KERNELS, int(train.labels.max()) + 1).to(train.mean.device)
             return fit_classifier(classifier, sample.only(kernels), val.only(kernels), TRIAL).best
 

@@ -26,10 +26,14 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
     """Seeds PyTorch, and puts the caller's random state back. Other GPUs' drivers are not touched."""
     on_gpu = device is not None and device.type == "cuda"
     with torch.random.fork_rng(devices=[device] if on_gpu else [], device_type="cuda" if on_gpu else "cpu"):
-        torch.default_generator.manual_seed(seed)
-        if on_gpu:
-            torch.cuda.manual_seed(seed)
+        reseed(seed, device)
         yield
+
+
+def reseed(seed: int, device: torch.device | None) -> None:
+    torch.default_generator.manual_seed(seed)
+    if device is not None and device.type == "cuda":
+        torch.cuda.manual_seed(seed)
 
 
 def fitting(batch_size: int) -> int:

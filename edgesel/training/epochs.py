@@ -13,7 +13,7 @@ from torch import nn
 from edgesel.core import progress
 from edgesel.core.errors import EdgeselError
 from edgesel.training.checkpoint import restore_checkpoint, save_checkpoint
-from edgesel.training.devices import fitting, with_smaller_batches
+from edgesel.training.devices import fitting, reseed, seeded, with_smaller_batches
 from edgesel.training.loop import descend, one_cycle
 
 
@@ -75,6 +75,7 @@ def train_epochs(
         return {name: value.clone() for name, value in module.state_dict().items()}
 
     trainable = [parameter for parameter in module.parameters() if parameter.requires_grad]
+    device = trainable[0].device
     optimizer = torch.optim.AdamW(
         trainable, schedule.learning_rate, weight_decay=schedule.weight_decay, foreach=True
     )
@@ -85,7 +86,7 @@ def train_epochs(
     else:
         history, best = History(scores=[measured()]), snapshot()
 
-    with progress.stage(title, schedule.epochs * examples) as advance, torch.random.fork_rng():
+    with progress.stage(title, schedule.epochs * examples) as advance, seeded(schedule.seed, device):
         advance(history.epochs * examples)
 
         def step(batch: tuple[np.ndarray, float]) -> torch.Tensor:
@@ -96,7 +97,7 @@ def train_epochs(
             # Batches of nearly equal size: BatchNorm cannot train on a leftover of one.
             steps = max(1, min(examples // 2, round(examples / fitting(schedule.batch_size))))
             rng = np.random.default_rng([schedule.seed, history.epochs])
-            torch.manual_seed(rng.integers(2**63))
+            reseed(int(rng.integers(2**63)), device)
             done = [(history.epochs + taken / steps) / schedule.epochs for taken in range(steps)]
             batches = zip(np.array_split(rng.permutation(examples), steps), done, strict=True)
             module.train()

@@ -19,6 +19,10 @@ class Runtime:
     def __init__(self, model: onnx.ModelProto) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
+        signed = {t.name for t in model.graph.initializer if t.data_type == onnx.TensorProto.INT8}
+        if any(n.op_type == "QuantizeLinear" and signed.intersection(n.input) for n in model.graph.node):
+            # TensorRT's form has 8-bit weights, whose sums saturate on x86 without VNNI, as on no GPU.
+            options.add_session_config_entry("session.x64quantprecision", "1")
         self.session = onnxruntime.InferenceSession(
             model.SerializeToString(), options, ["CPUExecutionProvider"]
         )
@@ -28,7 +32,8 @@ class Runtime:
         return self.session.run(None, dict(zip(self.names, map(np.ascontiguousarray, inputs), strict=True)))
 
     def _in_pieces(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        step = max(1, PIXELS_PER_CALL // inputs[0][0].size)
+        fixed = self.session.get_inputs()[0].shape[0] == 1
+        step = 1 if fixed else max(1, PIXELS_PER_CALL // inputs[0][0].size)
         pieces = [self([x[start : start + step] for x in inputs]) for start in range(0, len(inputs[0]), step)]
         return [
             np.concatenate([np.atleast_1d(part) for part in parts]) for parts in zip(*pieces, strict=True)

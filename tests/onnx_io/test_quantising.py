@@ -1,3 +1,4 @@
+import subprocess
 from collections import Counter
 from functools import cache
 
@@ -148,6 +149,27 @@ def test_sums_do_not_saturate_on_x86_without_vnni(haswell, monkeypatch):
             np.abs(outputs(model, saturating, target) / expected - 1).max() for model in (safe, unsafe)
         )
     assert right < 0.03 and wrong > 0.1
+
+
+SCORE = """
+import numpy, onnx
+from edgesel.onnx_io.running import Runtime
+numpy.save("scores", Runtime(onnx.load("int8.onnx"))([numpy.load("images.npy")])[0])
+"""
+
+
+def test_tensorrts_form_scores_alike_without_vnni(haswell, tmp_path):
+    fp32, int8 = both(hard, symmetric=True)
+    onnx.save(int8, tmp_path / "int8.onnx")
+    np.save(tmp_path / "images", np.concatenate([image for (image,) in calibrated(hard)[1][:8]]))
+    subprocess.run([haswell, "-c", SCORE], cwd=tmp_path, check=True)
+    assert error(outputs(fp32, hard), np.load(tmp_path / "scores.npy")) < 0.1
+
+
+def test_the_cpus_form_is_scored_with_the_kernels_that_it_ships_on():
+    options = Runtime(both(hard)[1]).session.get_session_options()
+    with pytest.raises(RuntimeError, match="x64quantprecision"):
+        options.get_session_config_entry("session.x64quantprecision")
 
 
 def test_balanced_rounding_keeps_each_kernels_sum():

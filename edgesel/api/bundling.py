@@ -29,6 +29,7 @@ def bundle(
     size: Any = None,
     mean: Any = None,
     std: Any = None,
+    bgr: bool = False,
 ) -> Bundle:
     """ONNX files give a benchmark of them. One MODEL gives a latency profile for `search`'s `target`."""
     folder = Path(output or "bundle")
@@ -37,13 +38,15 @@ def bundle(
     refuse_to_overwrite(folder, force)
     attachment, open_size = None, None
     if all(isinstance(source, str | Path) and Path(source).suffix.lower() == ".onnx" for source in sources):
-        if any(option is not None for option in (weights, mean, std)):
-            raise InputError("--weights, --mean and --std describe a MODEL. Leave them out for ONNX files.")
+        if bgr or any(option is not None for option in (weights, mean, std)):
+            raise InputError(
+                "--weights, --mean, --std and --bgr describe a MODEL. Leave them out for ONNX files."
+            )
         models, open_size = read_onnx_files(sources), None if size is None else parse_size(size)
     elif len(sources) == 1:
         from edgesel.api.probing import probe_bundle  # needs torch, which ONNX files do not
 
-        models, attachment = probe_bundle(sources[0], weights=weights, size=size, mean=mean, std=std)
+        models, attachment = probe_bundle(sources[0], weights=weights, size=size, mean=mean, std=std, bgr=bgr)
     else:
         raise InputError("Give either .onnx files or one MODEL.")
     write_bundle(folder, models, threads=threads, attachment=attachment, size=open_size)

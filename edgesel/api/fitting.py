@@ -14,7 +14,7 @@ import torch
 from pydantic import BaseModel
 from torch import nn
 
-from edgesel.api.loading import load
+from edgesel.api.opening import is_written_by_edgesel, read_model
 from edgesel.core import progress
 from edgesel.core.errors import InputError
 from edgesel.core.files import refuse_to_overwrite, write_atomically
@@ -23,17 +23,18 @@ from edgesel.data.dataset import Data
 from edgesel.data.reading import open_data
 from edgesel.graph.capture import capture
 from edgesel.graph.network import EXAMPLE_BATCH, Network
-from edgesel.graph.storage import is_stored_network, to_bytes
+from edgesel.graph.storage import to_bytes
 from edgesel.models.builtin import BUILT_IN
 from edgesel.models.input_format import Numbers, Size
 from edgesel.models.kernel_vae import KernelVAE
 from edgesel.models.sources import Source, load_model
-from edgesel.models.trained import Record, is_trained, load_trained, read_record, save_trained
+from edgesel.models.trained import is_stock
+from edgesel.models.trained_file import Record, is_trained, read_record, save_trained
 from edgesel.models.zoos import ZOOS
-from edgesel.runs.folder import MANIFEST, RUNS
+from edgesel.runs.folder import RUNS
 from edgesel.training import supervised, variational
 from edgesel.training.augmentation import Augmentation
-from edgesel.training.devices import choose_device
+from edgesel.training.devices import choose_device, seeded
 from edgesel.training.epochs import Schedule
 from edgesel.training.resuming import checkpoint_folder, resumable
 
@@ -49,6 +50,7 @@ class Training(BaseModel):
     test_accuracy: float | None
     preprocessing: Preprocessing | None
     class_names: list[str]
+    factory: str | None  # as MODEL, with `model` for its weights, it lets a search try other input sizes
 
     def __fspath__(self) -> str:
         """So that the result itself can be passed as a model."""
@@ -69,6 +71,7 @@ def train(
     size: Size | None = None,
     mean: Numbers | None = None,
     std: Numbers | None = None,
+    bgr: bool = False,
     seed: int = 0,
     device: str = "auto",
     resume: bool = False,
@@ -88,9 +91,9 @@ def train(
     refuse_to_overwrite(path, force)
     checkpoints = checkpoint_folder(path, resume=resume, force=force)
 
-    with torch.random.fork_rng():
-        torch.manual_seed(seed)
-        spec, source, splits = _prepare(model, data, seed, weights=weights, size=size, mean=mean, std=std)
+    options = {"weights": weights, "size": size, "mean": mean, "std": std, "bgr": bgr}
+    with seeded(seed):
+        spec, source, splits = _prepare(model, data, seed, **options)
     module, class_names = source.module, splits.class_names or []
     preprocessing = _preprocessing(source, splits)
     card = ModelCard(preprocessing=preprocessing, class_names=class_names)
@@ -136,9 +139,9 @@ def train(
             for split in (splits.val, splits.test)
         )
         if spec and preprocessing:
-            save_trained(
-                path, module, Record(spec=spec, preprocessing=preprocessing, class_names=class_names)
-            )
+            record = Record(spec=spec, preprocessing=preprocessing, class_names=class_names)
+            network = None if is_stock(spec) else to_bytes(capture(module.cpu(), example, card))
+            save_trained(path, module, record, network)
         else:
             write_atomically(path, to_bytes(capture(module.cpu(), example, card)))
     return Training(
@@ -149,6 +152,7 @@ def train(
         test_accuracy=test,
         preprocessing=preprocessing,
         class_names=class_names,
+        factory=spec if spec and preprocessing and not is_stock(spec) else None,
     )
 
 
@@ -179,21 +183,22 @@ def _prepare(model: Any, data: Any, seed: int, **options: Any) -> tuple[str | No
     splits = open_data(data, seed=seed)
     if splits.kind != "classes" or len(splits.class_names or []) < 2:
         raise InputError("Training needs one label an image, from two classes or more. Use class folders.")
-    spec = None
+    spec: str | None = None
+    notes: list[str] = []
     if isinstance(model, str | Path):
         stored = Path(model).expanduser()
-        if is_stored_network(stored) or (stored / MANIFEST).exists():
-            model = load(stored)
-        elif is_trained(stored):
-            spec, model = read_record(stored).spec, load_trained(stored)
+        if is_written_by_edgesel(stored):
+            model, notes = read_model(stored)
+            spec = None if isinstance(model, Network) else read_record(stored).spec
         else:
             file, _, factory = (spec := str(model)).rpartition(":")
             if file.endswith(".py"):
                 spec = f"{os.path.abspath(os.path.expanduser(file))}:{factory}"
-            elif spec in BUILT_IN:
+            elif spec in BUILT_IN and not is_trained(Path(options["weights"] or "").expanduser()):
                 options = _built_in_format(spec, splits) | {k: v for k, v in options.items() if v is not None}
     classes = None if isinstance(model, Network) else len(splits.class_names or [])
     source = load_model(model, classes=classes, trained=False, **options)
+    source.notes += notes
     # A head that stays keeps its order of classes; a captured network's head always stays.
     if isinstance(model, Network):
         outputs = supervised.logits_of(model(*model.noise())).shape[1]

@@ -7,10 +7,11 @@ from typing import Any
 
 from torch import nn
 
-from edgesel.api.loading import load
+from edgesel.api.loading import captured_in, load
 from edgesel.graph.storage import is_stored_network
 from edgesel.models.sources import Source, load_model
-from edgesel.models.trained import is_trained, load_trained
+from edgesel.models.trained import load_trained
+from edgesel.models.trained_file import is_trained, read_record
 from edgesel.runs.folder import MANIFEST, Result
 
 Model = str | os.PathLike[str] | nn.Module
@@ -29,8 +30,24 @@ def open_model(model: Model, options: ModelOptions, trained: bool = True) -> Sou
     if not isinstance(model, str | os.PathLike):
         return load_model(model, **vars(options))
     path = Path(model).expanduser()
-    if is_stored_network(path) or isinstance(model, Result) or (path / MANIFEST).exists():
-        return replace(load_model(load(path), **vars(options)), name=str(path))
-    if is_trained(path):
-        return replace(load_model(load_trained(path), **vars(options)), name=str(path))
+    if isinstance(model, Result) or is_written_by_edgesel(path):
+        module, notes = read_model(path)
+        source = load_model(module, **vars(options))
+        return replace(source, name=str(path), notes=notes + source.notes)
     return load_model(os.fspath(model), trained=trained, **vars(options))
+
+
+def is_written_by_edgesel(path: Path) -> bool:
+    return is_stored_network(path) or is_trained(path) or (path / MANIFEST).exists()
+
+
+def read_model(path: Path) -> tuple[nn.Module, list[str]]:
+    """The model in a run, a stored network or a file from `train`, and notes. No code of theirs is run."""
+    if not is_trained(path):
+        return load(path), []
+    if (network := captured_in(path)) is None:
+        return load_trained(path), []
+    return network, [
+        f"{path} opens as its captured graph, whose input size and classes are fixed. "
+        f"To let them change, name its factory: {read_record(path).command(path)}"
+    ]

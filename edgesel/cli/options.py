@@ -34,6 +34,7 @@ model = together(
     click.option("--size", metavar="N|HxW", help="Input size.  [default: the model's own]"),
     click.option("--mean", metavar="R,G,B", help="Mean on a 0-1 scale.  [default: the model's own]"),
     click.option("--std", metavar="R,G,B", help="Deviation on a 0-1 scale.  [default: the model's own]"),
+    click.option("--bgr", is_flag=True, help="MODEL was trained on BGR images. --mean and --std are B,G,R."),
 )
 target = together(
     click.option("--target", default="cpu", help="cpu, cuda, ssh://[user@]host[:port] or a latency profile."),

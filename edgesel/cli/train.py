@@ -37,4 +37,5 @@ def command(as_json: bool, **settings: Any) -> None:
         return
     test = "" if result.test_accuracy is None else f", {result.test_accuracy:.2f}% on test"
     click.echo(f"Wrote {result.model}: {result.val_accuracy:.2f}% on val{test}.")
-    click.echo(f"Next: {shlex.join(['edgesel', 'search', str(result.model), '--data', settings['data']])}")
+    model = [settings["model"], "--weights", str(result.model)] if result.factory else [str(result.model)]
+    click.echo(f"Next: {shlex.join(['edgesel', 'search', *model, '--data', settings['data']])}")

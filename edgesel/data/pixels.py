@@ -9,6 +9,7 @@ from edgesel.core.errors import InputError, gist
 from edgesel.core.preprocessing import Preprocessing
 
 MAX_PIXELS = 80_000_000
+NO_CLASS = 2**16 - 1  # pads masks; 255 would be a class in masks of 0 and 255
 
 
 def decode(
@@ -44,22 +45,39 @@ def eight_bit(image: Image.Image) -> Image.Image:
     return image.convert("L" if image.mode in ("1", "LA") else "RGB")
 
 
-def fit(image: Image.Image, preprocessing: Preprocessing, interpolation: str) -> Image.Image:
-    """Resize and crop, rounding as torchvision and timm do."""
+def fit(
+    image: Image.Image,
+    preprocessing: Preprocessing,
+    interpolation: str,
+    fill: int | tuple[int, ...] = NO_CLASS,
+) -> Image.Image:
+    """Resize, then pad and crop to the model's size. The default `fill` is for masks."""
     height, width = preprocessing.size
-    resample = Image.Resampling[interpolation.upper()]
-    if preprocessing.crop_pct >= 1:
-        return image.resize((width, height), resample)
-    covered_width, covered_height = (int(side / preprocessing.crop_pct + 1e-6) for side in (width, height))
-    image = image.resize(
-        (
-            max(covered_width, image.width * covered_height // image.height),
-            max(covered_height, image.height * covered_width // image.width),
-        ),
-        resample,
-    )
+    image = image.resize(_resized(*image.size, preprocessing), Image.Resampling[interpolation.upper()])
+    if image.width < width or image.height < height:
+        size = max(width, image.width), max(height, image.height)
+        padded = Image.new("I;16" if fill == NO_CLASS else image.mode, size, fill)
+        padded.paste(image, ((padded.width - image.width) // 2, (padded.height - image.height) // 2))
+        image = padded
     left, top = round((image.width - width) / 2), round((image.height - height) / 2)
-    return image.crop((left, top, left + width, top + height))
+    return image if image.size == (width, height) else image.crop((left, top, left + width, top + height))
+
+
+def _resized(width: int, height: int, preprocessing: Preprocessing) -> tuple[int, int]:
+    """Rounded as torchvision does for a square centre crop, and as timm does for its other modes."""
+    down, across = (max(1, int(side / preprocessing.crop_pct + 1e-6)) for side in preprocessing.size)
+    if preprocessing.resizing == "squash":
+        return across, down
+    if preprocessing.resizing == "center" and (across == down or not preprocessing.crop_mode):
+        return max(across, width * down // height), max(down, height * across // width)
+    ratio = (max if preprocessing.resizing == "border" else min)(width / across, height / down)
+    return max(1, round(width / ratio)), max(1, round(height / ratio))
+
+
+def padding(preprocessing: Preprocessing) -> tuple[int, ...]:
+    """The colour around an image that does not fill the input, grey or RGB: the mean for a border."""
+    mean = preprocessing.mean[::-1] if preprocessing.bgr else preprocessing.mean
+    return tuple(min(max(round(255 * m), 0), 255) if preprocessing.resizing == "border" else 0 for m in mean)
 
 
 def shape_of(preprocessing: Preprocessing) -> tuple[int, ...]:
@@ -73,22 +91,24 @@ def shape_of(preprocessing: Preprocessing) -> tuple[int, ...]:
 
 
 def prepare(source: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
-    """uint8 pixels with the model's size and channels."""
-    if preprocessing.crop_pct >= 1 and source.shape == shape_of(preprocessing):
+    """uint8 pixels with the model's size and channels, grey or RGB."""
+    if preprocessing.crop_pct == 1 and source.shape == shape_of(preprocessing):
         return source
-    image = Image.fromarray(source)
-    if preprocessing.channels == 1:
-        return np.asarray(fit(image.convert("L"), preprocessing, preprocessing.interpolation))
-    image = fit(image, preprocessing, preprocessing.interpolation)
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    image, fill = Image.fromarray(source), padding(preprocessing)
+    mode = "L" if preprocessing.channels == 1 else "RGB"
+    if mode == "L" or len(set(fill)) > 1:  # otherwise grey stays grey until it is small
+        image = image.convert(mode)
+    image = fit(image, preprocessing, preprocessing.interpolation, fill[: len(image.getbands())])
+    return np.asarray(image if image.mode == mode else image.convert(mode))
 
 
 def normalise(batch: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
-    """uint8 NHWC to float32 NCHW, left channels-last in memory."""
+    """uint8 NHWC to float32 NCHW in the model's channel order, left channels-last in memory."""
     height, width = preprocessing.size
     mean, std = np.array(preprocessing.mean), np.array(preprocessing.std)
     # Tiled along a whole row, because numpy broadcasts slowly over a last axis of three.
     scale, shift = (np.tile(values, width).astype(np.float32) for values in (1 / (255 * std), mean / std))
+    batch = batch[..., ::-1] if preprocessing.bgr else batch
     rows = batch.reshape(-1, len(scale)).astype(np.float32)
     rows *= scale
     rows -= shift

@@ -1,8 +1,7 @@
 """Reading the weights that people save, without running anything in the file."""
 
 import pickle
-import zipfile
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,10 @@ from torch import Tensor, nn
 
 from edgesel.core.errors import InputError, gist
 from edgesel.models.heads import Layer, first_convolution, resize
+from edgesel.models.legacy_format import read_legacy
+from edgesel.models.programs import refuse_program_file
+from edgesel.models.stand_ins import stand_in
+from edgesel.models.trained_file import NETWORK_KEY
 
 NESTS = ("state_dict", "model_state_dict", "model", "model_state", "net", "network", "weights")
 SAVE_AGAIN = "Save the weights with torch.save(model.state_dict(), path), or as safetensors."
@@ -44,26 +47,20 @@ def load_checkpoint(module: nn.Module, path: Path) -> list[str]:
     return notes
 
 
-class _Inert:
-    """Takes the place of any class or function that a checkpoint names, such as its script's options."""
-
-    def __init__(self, *arguments: Any) -> None:
-        pass
-
-    def __setstate__(self, state: Any) -> None:
-        pass
-
-
 def _read(path: Path) -> Any:
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the path given to --weights.")
+    refuse_program_file(path)
     try:
-        if path.suffix == ".safetensors":
-            return load_file(path)
-        named = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
-        stand_ins = [(OrderedDict if name.endswith("Dict") else _Inert, name) for name in named]
-        with torch.serialization.safe_globals([*stand_ins]):
-            return torch.load(path, map_location="cpu", weights_only=True)
+        with path.open("rb") as file:
+            start = file.read(9)
+        if start.startswith(b"PK\x03\x04"):
+            named = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+            with torch.serialization.safe_globals([(stand_in(name), name) for name in named]):
+                return torch.load(path, map_location="cpu", weights_only=True)
+        if start.endswith(b"{") or path.suffix == ".safetensors":  # a length, then a JSON header
+            return {key: tensor for key, tensor in load_file(path).items() if key != NETWORK_KEY}
+        return read_legacy(path)
     except pickle.UnpicklingError as error:
         raise InputError(f"{path} is not plain weights, and edgesel runs no pickles. {SAVE_AGAIN}") from error
     except Exception as error:  # a damaged file can raise anything

@@ -15,6 +15,7 @@ from typing import Any
 from torch import nn
 
 from edgesel.core.errors import EdgeselError, InputError, gist
+from edgesel.models.programs import refuse_program
 
 
 def find_object(spec: str) -> Any:
@@ -32,6 +33,7 @@ def build_from_factory(spec: str) -> nn.Module:
     factory = find_object(spec)
     with _users_code(f"Calling {spec} with no arguments"):
         module = factory if isinstance(factory, nn.Module) else factory()
+    refuse_program(module)
     if not isinstance(module, nn.Module):
         raise InputError(f"{spec} returned a {type(module).__name__}. Make it return the nn.Module alone.")
     return module

@@ -1,6 +1,7 @@
 """The one way in for every form of model."""
 
 import copy
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,10 +18,13 @@ from edgesel.models.heads import fit_head
 from edgesel.models.input_format import (
     Numbers,
     Size,
+    check_size,
     choose_preprocessing,
     knows_normalisation,
     parse_options,
 )
+from edgesel.models.programs import refuse_program, refuse_program_file
+from edgesel.models.trained_file import is_trained, read_record
 from edgesel.models.zoos import ZOOS, build_stock
 
 WEIGHT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".tar")
@@ -52,21 +56,30 @@ def load_model(
     """Build a model and decide its preprocessing.
 
     `classes` replaces a head of any other size with a fresh one, and `trained=False` allows random
-    weights where no others can be had. Both are for training.
+    weights where no others can be had. Both are for training. `weights` that `train` wrote bring their
+    preprocessing and class names.
     """
     options = parse_options(size, mean, std) | ({"bgr": True} if bgr else {})
     notes: list[str] = []
+    weights = None if weights is None else Path(weights).expanduser()
+    record = read_record(weights) if weights and is_trained(weights) else None
+    refuse_program(model)
     if isinstance(model, nn.Module):
         module = _copy(_unwrap(model))
         name = type(module).__name__
     elif isinstance(model, str | Path):
         name = str(model)
-        module = _unwrap(_build(name, options, classes, weights is not None, trained, notes))
+        # A built-in network takes its shape from these, and it must fit the weights.
+        form = (record.preprocessing.model_dump() if record else {}) | options
+        outputs = len(record.class_names) if record else classes
+        module = _unwrap(_build(name, form, outputs, weights is not None, trained, notes))
     else:
         raise InputError(f"A {type(model).__name__} is not a model. Pass an nn.Module, or a model's name.")
     module = module.cpu().float().eval()
     if weights is not None:
-        notes += load_checkpoint(module, Path(weights).expanduser())
+        notes += load_checkpoint(module, weights)
+    if record:
+        module.card = record.card  # type: ignore[assignment]
     if (held := sum(weight.nbytes for weight in module.parameters())) >= MAX_MODEL_BYTES:
         raise InputError(f"{name} has {held / 2**30:.1f} GB of weights, and an ONNX file holds under 2 GB.")
     preprocessing = choose_preprocessing(module, options, notes)
@@ -91,6 +104,7 @@ def _build(
     place, _, name = spec.partition(":")
     if place in ZOOS:
         return build_stock(place, name, download=not has_weights, trained=trained, notes=notes)
+    refuse_program_file(Path(os.path.expanduser(spec)))
     if spec.lower().endswith(WEIGHT_SUFFIXES):
         raise InputError(
             f"{spec} is a checkpoint, which does not say how to build the model. Name the architecture too: "
@@ -111,6 +125,7 @@ def _build(
         notes.append(f"{spec} has random weights. Run `edgesel train {spec}` to train it.")
     channels = max(len(options.get(key, ())) for key in ("mean", "std")) or 3
     size = options.get("size", (32, 32))
+    check_size(size)
     module = BUILT_IN[spec](classes or 10, channels, size)
     if not hasattr(module, "pretrained_cfg"):
         config: Any = {"input_size": (channels, *size), "mean": (0.5,) * channels, "std": (0.5,) * channels}
@@ -119,8 +134,7 @@ def _build(
 
 
 def _unwrap(module: nn.Module) -> nn.Module:
-    if isinstance(module, torch.jit.ScriptModule):
-        raise InputError("A TorchScript module cannot be pruned. Pass the nn.Module that it was made from.")
+    refuse_program(module)
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return _unwrap(module.module)
     compiled = dict(module.named_children()).get("_orig_mod")

@@ -91,6 +91,7 @@ def _as_config(transforms: Any) -> dict[str, Any]:
         "mean": transforms.mean,
         "std": transforms.std,
         "crop_pct": side / resized,
+        "crop_mode": "center" if hasattr(transforms, "crop_size") else None,  # segmenters see it all
         "interpolation": transforms.interpolation.value,
     }
 

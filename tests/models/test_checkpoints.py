@@ -8,6 +8,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 from edgesel.core.errors import InputError
+from edgesel.models.legacy_format import read_legacy
 from edgesel.models.sources import load_model
 
 
@@ -54,9 +55,10 @@ def assert_loads(path, trained, channels=3):
         lambda state: {key: value for key, value in state.items() if "num_batches" not in key},
     ],
 )
-def test_checkpoints_as_people_save_them(tmp_path, pack):
+@pytest.mark.parametrize("zipped", [True, False])
+def test_checkpoints_as_people_save_them(tmp_path, pack, zipped):
     trained = Net().half().float()
-    torch.save(pack(trained.state_dict()), tmp_path / "best.pt")
+    torch.save(pack(trained.state_dict()), tmp_path / "best.pt", _use_new_zipfile_serialization=zipped)
     assert_loads(tmp_path / "best.pt", trained)
 
 
@@ -66,6 +68,14 @@ def test_safetensors_and_the_old_format(tmp_path):
     torch.save(trained.state_dict(), tmp_path / "w.pth", _use_new_zipfile_serialization=False)
     assert_loads(tmp_path / "w.safetensors", trained)
     assert_loads(tmp_path / "w.pth", trained)
+
+
+def test_the_old_format_keeps_views_parameters_and_types(tmp_path):
+    table = torch.randn(4, 6)
+    saved = {"all": table, "part": table[1:, 2::2].T, "weight": nn.Parameter(table.bfloat16())}
+    saved |= {"count": torch.tensor(7), "none": torch.ones(0), "mask": table > 0}
+    torch.save(saved, tmp_path / "w.pth", _use_new_zipfile_serialization=False)
+    torch.testing.assert_close(read_legacy(tmp_path / "w.pth"), saved, rtol=0, atol=0)
 
 
 def test_saved_on_a_gpu(tmp_path, monkeypatch):
@@ -104,9 +114,11 @@ def test_weights_that_do_not_fit_are_refused(tmp_path, content, message):
         load_model(Net(), weights=tmp_path / "w.pt")
 
 
-def test_a_cut_file_is_named(tmp_path):
-    torch.save(Net().state_dict(), tmp_path / "w.pt")
-    os.truncate(tmp_path / "w.pt", 500)
+@pytest.mark.parametrize("zipped", [True, False])
+@pytest.mark.parametrize("lost", [3, 1500])
+def test_a_cut_file_is_named(tmp_path, zipped, lost):
+    torch.save(Net().state_dict(), tmp_path / "w.pt", _use_new_zipfile_serialization=zipped)
+    os.truncate(tmp_path / "w.pt", (tmp_path / "w.pt").stat().st_size - lost)
     with pytest.raises(InputError, match=r"w\.pt"):
         load_model(Net(), weights=tmp_path / "w.pt")
 

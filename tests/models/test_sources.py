@@ -1,4 +1,6 @@
 import sys
+import zipfile
+from pathlib import Path
 
 import pytest
 import torch
@@ -109,6 +111,37 @@ def test_options_beat_the_card_which_beats_the_config():
 def test_bad_options_are_named(options, message):
     with pytest.raises(InputError, match=message):
         load_model(small(), **options)
+
+
+def test_a_huge_size_is_refused_before_the_model_runs():
+    model = small()
+    model.register_forward_pre_hook(lambda *_: pytest.fail("it ran"))
+    for given in (model, "paper-cnn"):
+        with pytest.raises(InputError, match=r"3000x3000 .* limit, 2048x2048"):
+            load_model(given, size=3000, classes=2)
+    assert load_model(model, size="256x8192").preprocessing.size == (256, 8192)
+    model.pretrained_cfg = {"input_size": (3, 3000, 3000)}
+    assert load_model(model, size=2500).preprocessing.size == (2500, 2500)
+
+
+def test_an_exported_program_is_refused_in_every_form(project):
+    program = torch.export.export(small(), (torch.ones(1, 3, 2, 2),))
+    torch.export.save(program, "m.pt2")
+    Path("exported.py").write_text("import torch\nbuild = lambda: torch.export.load('m.pt2').module()")
+    for model in (program, program.module(), nn.Sequential(program.module()), "exported.py:build", "m.pt2"):
+        with pytest.raises(InputError, match=r"torch\.export \(\.pt2\).* nn\.Module that it was made from"):
+            load_model(model)
+    with pytest.raises(InputError, match=r"m\.pt2 is a torch\.export"):
+        load_model(small(), weights="m.pt2")
+
+
+def test_a_torchscript_file_is_refused_by_name(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "scripted.pt", "w") as archive:
+        for member in ("data.pkl", "constants.pkl", "code/__torch__.py", "version"):
+            archive.writestr(f"scripted/{member}", "")
+    for model, weights in ((path, None), (small(), path)):
+        with pytest.raises(InputError, match=r"scripted\.pt is a TorchScript"):
+            load_model(model, weights=weights)
 
 
 def test_example_inputs():

@@ -1,4 +1,6 @@
 import json
+import os
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -9,13 +11,15 @@ from safetensors.torch import load_file
 from torch import nn
 
 from edgesel.api.fitting import train
+from edgesel.api.opening import ModelOptions, open_model
 from edgesel.cli.main import main
 from edgesel.core import progress
 from edgesel.core.errors import EdgeselError, InputError
 from edgesel.data.fashion import FASHION
 from edgesel.data.reading import open_data
 from edgesel.graph.storage import read_network
-from edgesel.models.trained import is_trained, load_trained
+from edgesel.models.trained import load_trained
+from edgesel.models.trained_file import NETWORK_KEY, is_trained
 from edgesel.training.augmentation import augmented
 from edgesel.training.epochs import Schedule, train_epochs
 from edgesel.training.supervised import accuracy
@@ -76,17 +80,37 @@ def test_the_command_needs_no_option_and_its_result_loads(clothes):
     assert accuracy(model, open_data(clothes).test, model.card.preprocessing) == result["test_accuracy"]
 
 
-def test_a_factory_gets_a_new_head_and_loads_from_anywhere(clothes, tmp_path, monkeypatch):
-    result = train("net.py:Net", clothes, output="tuned", epochs=5)
-    assert result.val_accuracy > 85
-    monkeypatch.chdir(clothes.parent)
-    assert load_trained(tmp_path / "tuned")(torch.zeros(1, 1, 28, 28)).shape == (1, 3)
-    (tmp_path / "net.py").unlink()
-    with pytest.raises(InputError, match=r"needs .*net\.py:Net"):
-        load_trained(tmp_path / "tuned")
+def test_a_factory_gets_a_new_head_and_its_file_opens_without_it(clothes):
+    run = CliRunner().invoke(
+        main, ["train", "net.py:Net", "--data", str(clothes), "--epochs", "5", "-o", "t"]
+    )
+    assert run.stdout.endswith(f"Next: edgesel search net.py:Net --weights t --data {clothes}\n")
+    named = open_model("net.py:Net", ModelOptions(weights="t"))
+    Path("net.py").write_text("raise SystemExit")
+    alone, images = open_model("t", ModelOptions()), torch.randn(2, 1, 28, 28)
+    torch.testing.assert_close(alone.module(images), named.module(images), atol=1e-4, rtol=1e-4)
+    assert accuracy(alone.module, open_data(clothes).test, alone.preprocessing) > 85
+    assert alone.class_names == named.class_names == NAMES and alone.preprocessing == named.preprocessing
+    assert alone.notes[0].endswith(f"edgesel search {shlex.quote(os.path.abspath('net.py:Net'))} --weights t")
+    assert train("t", clothes, epochs=1).val_accuracy > 85
+
+
+def test_bgr_is_trained_on_and_stored():
+    labels = np.arange(40) % 2
+    images = np.random.default_rng(0).integers(100, size=(40, 16, 16, 3), dtype=np.uint8)
+    images[labels == 0, ..., 0] += 150
+    images[labels == 1, ..., 2] += 150
+    np.savez("colours.npz", x=images, y=labels)
+    arguments = ["train", "paper-cnn", "--data", "colours.npz", "--epochs", "20", "--bgr", "-o", "t"]
+    assert "BGR" in CliRunner().invoke(main, arguments, catch_exceptions=False).stderr
+    model, val = load_trained(Path("t")), open_data("colours.npz").val
+    steps = model.card.preprocessing
+    assert accuracy(model, val, steps) == 100
+    assert accuracy(model, val, steps.model_copy(update={"bgr": False})) == 0
 
 
 def test_a_module_is_left_alone_and_stored_as_a_network_that_trains_further(clothes):
+    torch.manual_seed(0)
     module = nn.Sequential(nn.Conv2d(1, 8, 7, 7), nn.ReLU(), nn.Flatten(), nn.Linear(128, 3), nn.Softmax(1))
     before = module[0].weight.clone()
     first = train(module, clothes, size=28, epochs=5)
@@ -114,7 +138,8 @@ def test_a_resumed_training_ends_where_an_unbroken_one_does(clothes, model):
     with pytest.raises(InputError, match="another schedule"):
         train(model, clothes, epochs=4, resume=True)
     resumed = train(model, clothes, epochs=3, resume=True)
-    torch.testing.assert_close(load_file(resumed.model), load_file(unbroken.model), rtol=0, atol=0)
+    weights = [load_file(result.model) | {NETWORK_KEY: None} for result in (resumed, unbroken)]
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(

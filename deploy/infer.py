@@ -1,4 +1,4 @@
-"""Classifies images with a file from `edgesel export`:  python3 infer.py model.onnx photo.jpg ...
+"""Runs a file from `edgesel export` on images:  python3 infer.py model.onnx photo.jpg ...
 
 Needs Python 3.6 or later, numpy, Pillow and onnxruntime. Everything else is in the file's metadata.
 """
@@ -13,20 +13,49 @@ import numpy as np
 import onnxruntime
 from PIL import Image, ImageOps
 
+LEAST_SIDE = 448
+
+
+def read(path: str, steps: dict) -> Image.Image:
+    """Upright, in 8 bits and with the model's channels. Large photos first shrink by a whole factor."""
+    least = max(LEAST_SIDE, 2 * max(steps["size"])) if steps["interpolation"] != "nearest" else 10**8
+    with Image.open(path) as file:
+        if file.mode == "F":
+            sys.exit(f"{path} holds floats, whose range is unknown. Save it with 8 or 16 bits.")
+        file.draft(None, (least, least))
+        image = ImageOps.exif_transpose(file)
+    if image.mode.startswith("I"):  # Pillow would clip 16 bits at 255 instead of scaling them
+        image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
+    image = image.convert("RGBA") if image.mode == "P" else image  # else transparent palettes warn
+    image = image.convert("L" if image.mode in ("1", "L", "LA") else "RGB")
+    return image.reduce(max(1, min(image.size) // least)).convert("L" if len(steps["mean"]) == 1 else "RGB")
+
+
+def resized(width: int, height: int, steps: dict) -> tuple:
+    down, across = (max(1, int(side / steps["crop_pct"] + 1e-6)) for side in steps["size"])
+    mode = steps.get("crop_mode")
+    if mode == "squash" or (not mode and steps["crop_pct"] >= 1):
+        return across, down
+    if not mode or (mode == "center" and across == down):
+        return max(across, width * down // height), max(down, height * across // width)
+    ratio = (max if mode == "border" else min)(width / across, height / down)
+    return max(1, round(width / ratio)), max(1, round(height / ratio))
+
 
 def prepare(path: str, steps: dict) -> np.ndarray:
-    """An 8-bit image file as a batch of one."""
-    image = ImageOps.exif_transpose(Image.open(path)).convert("L" if len(steps["mean"]) == 1 else "RGB")
-    height, width = steps["size"]
-    across, down = (int(side / steps["crop_pct"] + 1e-6) for side in (width, height))
-    if steps["crop_pct"] < 1:  # keep the aspect, and cut the centre out
-        across, down = (
-            max(across, image.width * down // image.height),
-            max(down, image.height * across // image.width),
-        )
-    image = image.resize((across, down), getattr(Image, steps["interpolation"].upper()))
-    left, top = round((across - width) / 2), round((down - height) / 2)
-    pixels = np.atleast_3d(image.crop((left, top, left + width, top + height))) / 255
+    """An image file as a batch of one, exactly as edgesel prepared the images that it scored."""
+    image, (height, width) = read(path, steps), steps["size"]
+    image = image.resize(
+        resized(image.width, image.height, steps), getattr(Image, steps["interpolation"].upper())
+    )
+    pixels = np.atleast_3d(image)[..., :: -1 if steps.get("bgr") else 1]
+    canvas = np.zeros((max(height, image.height), max(width, image.width), len(steps["mean"])), np.uint8)
+    if steps.get("crop_mode") == "border":
+        canvas[:] = np.round(255 * np.array(steps["mean"])).clip(0, 255)
+    top, left = (canvas.shape[0] - image.height) // 2, (canvas.shape[1] - image.width) // 2
+    canvas[top : top + image.height, left : left + image.width] = pixels
+    top, left = round((canvas.shape[0] - height) / 2), round((canvas.shape[1] - width) / 2)
+    pixels = canvas[top : top + height, left : left + width] / 255
     return ((pixels - steps["mean"]) / steps["std"]).transpose(2, 0, 1)[None].astype(np.float32)
 
 
@@ -51,14 +80,48 @@ def load(path: str) -> tuple:
     return session, card
 
 
+def run(session: onnxruntime.InferenceSession, batch: np.ndarray) -> np.ndarray:
+    """The first output."""
+    return session.run(None, {session.get_inputs()[0].name: batch})[0]
+
+
+def threshold(session: onnxruntime.InferenceSession, card: dict) -> float:
+    """The score above which the answer is yes. Where the file does not say, extreme inputs tell a sigmoid,
+    which stays within 0 and 1, from a logit."""
+    if card.get("threshold") is not None:
+        return card["threshold"]
+    steps, random = card["preprocessing"], np.random.RandomState(0)
+    noise = random.randn(1, len(steps["mean"]), *steps["size"]).astype(np.float32)
+    probes = (scale * pattern for scale in (1, -1, 100, -100) for pattern in (noise, np.ones_like(noise)))
+    margin = 1e-3  # a fast sigmoid overshoots a little
+    return 0 if any((np.abs(run(session, probe) - 0.5) > 0.5 + margin).any() for probe in probes) else 0.5
+
+
+def describe(scores: np.ndarray, card: dict, cut: float) -> str:
+    task, names = card.get("task"), card.get("class_names") or []
+
+    def name(number: int) -> str:
+        return names[number] if number < len(names) else str(number)
+
+    if task == "masks":  # each class's share of the pixels
+        maps = scores.reshape((-1, *scores.shape[-2:]))
+        counts = np.bincount((maps.argmax(0) if len(maps) > 1 else maps[0] > cut).ravel())
+        return "\t".join(f"{name(n)}={counts[n] / counts.sum():.1%}" for n in np.flatnonzero(counts))
+    values = scores.ravel()
+    if task == "multilabel":
+        return "\t".join(name(number) for number in np.flatnonzero(values > cut))
+    if task == "regression":
+        return "\t".join(f"{name(number)}={value:g}" for number, value in enumerate(values))
+    if task == "outputs" or (not task and values.size > max(scores.shape[1:2], default=values.size)):
+        return "\t".join(f"{value:g}" for value in values) if values.size <= 16 else f"shape {scores.shape}"
+    return name(int(values.argmax() if len(values) > 1 else values[0] > cut))
+
+
 if __name__ == "__main__":
     if len(sys.argv) < 3:
         sys.exit(__doc__)
     session, card = load(sys.argv[1])
     print("Running on", session.get_providers()[0], file=sys.stderr)
+    cut = threshold(session, card)
     for photo in sys.argv[2:]:
-        scores = session.run(None, {session.get_inputs()[0].name: prepare(photo, card["preprocessing"])})[
-            0
-        ].ravel()
-        best = int(scores.argmax() if len(scores) > 1 else scores[0] > 0)
-        print(photo, card["class_names"][best] if card["class_names"] else best, sep="\t")
+        print(photo, describe(run(session, prepare(photo, card["preprocessing"])), card, cut), sep="\t")

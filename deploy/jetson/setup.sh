@@ -15,7 +15,7 @@ if [ $# -gt 0 ]; then
     # numpy 1.19.5 dies on a Jetson, and the wheels for JetPack 5 and 6 may be built against numpy 1.
     install -- 'numpy==1.19.4; python_version<"3.7"' 'numpy<2; python_version<"3.11"' "$1"
 fi
-install Pillow
+install 'Pillow>=7' # the system's own may be too old for infer.py
 [ -z "${SKIP_CHECK:-}" ] || exit 0 # for container builds, which have no GPU
 
 # Plain onnxruntime has no GPU provider and would hide the board's own, so it is never installed here.

@@ -11,6 +11,7 @@ from PIL import Image
 
 from edgesel.core.errors import InputError, gist
 from edgesel.core.preprocessing import Preprocessing
+from edgesel.core.progress import status
 from edgesel.data import pixels
 from edgesel.data.cache import CACHE
 from edgesel.data.dataset import Split, UnreadableImage
@@ -18,6 +19,7 @@ from edgesel.data.stores import Store
 
 DECODING_THREADS = min(4, os.cpu_count() or 1)
 THREADS_FROM_PIXELS = 128 * 128  # smaller images spend their time in Python, where threads only queue
+THUMBNAILS_AT_ONCE = 500
 
 
 @dataclass(eq=False)
@@ -113,6 +115,14 @@ class ImageSplit(Split):
         images, masks = self.images.packed(self.rows), self.masks and self.masks.packed(self.rows)
         return replace(self, images=images, masks=masks, rows=np.arange(len(self)))
 
+    def thumbnails(self, indices: np.ndarray) -> np.ndarray:
+        parts = []
+        for start in range(0, len(indices), THUMBNAILS_AT_ONCE):
+            status(f"looking for near-duplicates: {start:,} of {len(indices):,}")
+            rows = self.rows[indices[start : start + THUMBNAILS_AT_ONCE]].tolist()
+            parts.append(np.stack(_make_all(self.images, rows, self.images.thumbnail)))
+        return np.concatenate(parts)
+
     def picture(self, index: int) -> Image.Image | None:
         return Image.fromarray(self.images.source(int(self.rows[index]))).convert("RGB")
 
@@ -140,7 +150,7 @@ class Found:
         return self.places(int(split.rows[index])) if self.places else split.name(index)
 
 
-def _crop(preprocessing: Preprocessing) -> tuple[float, str]:
+def _crop(preprocessing: Preprocessing) -> tuple[float, str | None]:
     return preprocessing.crop_pct, preprocessing.crop_mode
 
 
@@ -151,12 +161,14 @@ def _gather(
     missing = [place for place, array in enumerate(arrays) if array is None]
     if not missing:
         return arrays
-    wanted = [rows[place] for place in missing]
-    if store.thread_safe and len(wanted) > 2 and store.typical_pixels >= THREADS_FROM_PIXELS:
-        with ThreadPoolExecutor(DECODING_THREADS) as pool:
-            made = list(pool.map(make, wanted))
-    else:
-        made = [make(row) for row in wanted]
+    made = _make_all(store, [rows[place] for place in missing], make)
     for place, array in zip(missing, made, strict=True):
         arrays[place] = array
     return arrays
+
+
+def _make_all(store: Store, rows: list[int], make: Callable[[int], np.ndarray]) -> list[np.ndarray]:
+    if store.thread_safe and len(rows) > 2 and store.typical_pixels >= THREADS_FROM_PIXELS:
+        with ThreadPoolExecutor(DECODING_THREADS) as pool:
+            return list(pool.map(make, rows))
+    return [make(row) for row in rows]

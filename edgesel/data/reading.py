@@ -55,7 +55,7 @@ def open_data(
     kind: Kind = "unlabelled"
     if next(iter(found.splits.values())).form:
         kind, class_names = (settle_for_metric if own_metric else settle_targets)(found, model)
-    splits = complete_splits(found.splits, seed, found.notes)
+    splits = complete_splits(found.splits, kind, seed, found.notes)
     if kind == "unlabelled":
         splits = {name: split.unlabelled() for name, split in splits.items()}
     return Data(
@@ -76,7 +76,7 @@ def _read_path(path: Path, model: Expectation) -> Found:
         for folder in (path, path / "raw"):  # torchvision keeps its downloads under raw/
             if idx_files(folder):
                 return read_idx(folder)
-        return read_cifar(batches) if (batches := cifar_batches(path)) else read_folder(path)
+        return read_cifar(batches) if (batches := cifar_batches(path)) else read_folder(path, model)
     if path.suffix.lower() == ".npz":
         return read_npz(path)
     if path.suffix.lower() in (".csv", ".tsv", ".txt"):

@@ -3,31 +3,30 @@
 import numpy as np
 
 from edgesel.core.errors import InputError
+from edgesel.data.dataset import Kind
+from edgesel.data.holdout import hold_out
 from edgesel.data.images import ImageSplit
 from edgesel.data.stores import FINGERPRINT_DEPTHS
+from edgesel.data.strata import strata_of
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-VAL_SHARE = 0.2
-LARGEST_VAL = 5000
 
 
-def complete_splits(given: dict[str, ImageSplit], seed: int, notes: list[str]) -> dict[str, ImageSplit]:
+def complete_splits(
+    given: dict[str, ImageSplit], kind: Kind, seed: int, notes: list[str]
+) -> dict[str, ImageSplit]:
     splits = dict(given)
     if "train" not in splits:
         stand_in = "val" if "val" in splits else "test"
         splits["train"] = splits.pop(stand_in)
         notes.append(f"There is no train split, so {stand_in} is divided into train and val.")
     if "val" not in splits:
-        held = _held_out(splits["train"], seed)
-        splits["val"], splits["train"] = (splits["train"].subset(np.flatnonzero(m)) for m in (held, ~held))
-        notes.append(
-            f"There is no val split, so {held.sum():,} of {len(held):,} training images were set aside "
-            f"(seed {seed}). The model may have seen them, which would flatter its val accuracy."
-        )
+        whole = splits["train"]
+        splits["train"], splits["val"] = hold_out(whole, _strata(whole, kind), seed, notes)
     order = [name for name in ("train", "val", "test") if name in splits]
     for name, copied in zip(order, _copies_of_later([splits[name] for name in order]), strict=True):
         if copied.all():
@@ -44,18 +43,10 @@ def complete_splits(given: dict[str, ImageSplit], seed: int, notes: list[str]) -
     return splits
 
 
-def _held_out(split: ImageSplit, seed: int) -> np.ndarray:
-    """The same share of every class, leaving each at least one training image."""
-    labels = np.zeros(len(split), np.int64) if split.labels is None else split.labels
-    share = min(VAL_SHARE, LARGEST_VAL / len(split))
-    shuffled = np.random.default_rng(seed).permutation(len(split))
-    by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
-    held = np.zeros(len(split), bool)
-    for members in np.split(by_class, np.flatnonzero(np.diff(labels[by_class])) + 1):
-        held[members[: min(len(members) - 1, max(1, round(share * len(members))))]] = True
-    if not held.any():
-        raise InputError(f"Too few images to set any aside for val: {len(split)}. Add more of each class.")
-    return held
+def _strata(split: ImageSplit, kind: Kind) -> np.ndarray:
+    if kind == "multilabel" and split.values is not None:
+        return strata_of(split.values > 0)
+    return np.zeros(len(split), np.int64) if split.labels is None else split.labels
 
 
 def _copies_of_later(splits: list[ImageSplit]) -> list[np.ndarray]:

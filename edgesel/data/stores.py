@@ -16,10 +16,13 @@ from PIL import Image
 from edgesel.core.errors import InputError
 from edgesel.data import pixels
 from edgesel.data.cache import CACHE
+from edgesel.data.thumbnails import thumbnail
 
 FINGERPRINT_DEPTHS = 3
 HEADERS_CHECKED = 2000
 LEAST_SIDE = 448  # photos shrink by a whole factor towards this, or twice the input, before they are resized
+SMALL_PIXELS = 256 * 256
+DRAFT_SIDE, DRAFT_GAIN = 48, 4  # a JPEG decodes this many times faster when it may shrink
 
 
 def digest(*chunks: bytes) -> int:
@@ -80,6 +83,17 @@ class Store(ABC):
     def open_above(self, row: int, least_side: int) -> Image.Image:
         return self.open(row)
 
+    def thumbnail(self, row: int) -> np.ndarray:
+        if (
+            self.typical_pixels <= SMALL_PIXELS
+        ):  # decoded in full, since the cache then spares the next reader
+            return thumbnail(self.source(row))
+        return thumbnail(pixels.eight_bit(self.open_above(row, DRAFT_SIDE)))
+
+    def thumbnail_cost(self, rows: np.ndarray) -> int:
+        """The pixels that one of them takes to decode, on average."""
+        return 0
+
 
 class FileStore(Store):
     def __init__(self, root: Path, paths: Sequence[str], contents: Sequence[bytes] = ()) -> None:
@@ -108,6 +122,11 @@ class FileStore(Store):
 
     def name(self, row: int) -> str:
         return os.path.join(self.root, os.fsdecode(self.paths[row]))
+
+    def thumbnail_cost(self, rows: np.ndarray) -> int:
+        images = [pixels.decode(self.name(row), header_only=True) for row in rows[:: len(rows) // 32 + 1]]
+        costs = [i.width * i.height // (DRAFT_GAIN if i.format in ("JPEG", "MPO") else 1) for i in images]
+        return sum(costs) // len(costs)
 
     def check_headers(self, rows: np.ndarray) -> None:
         """Finds most bad files in the first second, rather than minutes into a run."""
@@ -159,3 +178,6 @@ class ArrayStore(Store):
 
     def source(self, row: int, wanted: tuple[int, ...] = (), smooth: bool = True) -> np.ndarray:
         return self.array[row]
+
+    def thumbnail(self, row: int) -> np.ndarray:
+        return thumbnail(self.array[row])

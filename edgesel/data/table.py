@@ -12,8 +12,8 @@ from edgesel.core.errors import InputError, gist
 from edgesel.data.classes import canonical
 from edgesel.data.columns import LABEL_HEADS, Column, label_columns, plain, read_labels
 from edgesel.data.expectation import Expectation
-from edgesel.data.folders import IMAGE_SUFFIXES
 from edgesel.data.images import Found, ImageSplit
+from edgesel.data.listing import IMAGE_SUFFIXES
 from edgesel.data.splitting import SPLIT_NAMES
 from edgesel.data.stores import FileStore
 
@@ -25,10 +25,8 @@ Row = tuple[int, list[str]]  # the line number and the cells
 def read_table(path: Path, model: Expectation) -> Found:
     heads, rows = _parse(path)
     found = Found({}, places=lambda row: f"{path}, line {rows[row][0]}")
-    columns = [
-        Column(canonical(head), at, [canonical(cells[at]) for _, cells in rows])
-        for at, head in enumerate(heads)
-    ]
+    heads = _as_the_model_spells([canonical(head) for head in heads], model.names or [])
+    columns = [Column(head, at, [canonical(cells[at]) for _, cells in rows]) for at, head in enumerate(heads)]
     image, split, rest = _roles([c for c in columns if any(c.cells) or plain(c.head) in LABEL_HEADS])
     for line, cells in rows:
         if split and (cell := cells[split.position]).lower() not in SPLIT_NAMES:
@@ -45,6 +43,12 @@ def read_table(path: Path, model: Expectation) -> Found:
     owners = np.array([SPLIT_NAMES[cell.lower()] for cell in split.cells] if split else ["train"] * len(rows))
     found.splits = {str(name): whole.subset(np.flatnonzero(owners == name)) for name in np.unique(owners)}
     return found
+
+
+def _as_the_model_spells(heads: list[str], names: list[str]) -> list[str]:
+    """`Rolled in` is the model's `rolled_in`, unless two of its names differ only in that way."""
+    spellings = {plain(name): name for name in map(canonical, names) if plain(name)}
+    return [spellings.get(plain(head), head) for head in heads] if len(spellings) == len(names) else heads
 
 
 def _is_image(cell: str) -> bool:
@@ -69,6 +73,9 @@ def _parse(path: Path) -> tuple[list[str], list[Row]]:
     for _, cells in rows:
         cells += [""] * (width - len(cells))
     header = rows[start - 1][1] if start else []
+    image_at = next(at for at, cell in enumerate(rows[start][1]) if _is_image(cell))
+    if start > 1 and not plain(header[image_at]) and sum(map(bool, rows[start - 2][1])) > 1:
+        header = rows[start - 2][1][:width]  # the row beneath it gives the units
     heads = header if sum(map(bool, header)) > 1 else [""] * width  # one filled cell is a title
     return heads, [row for row in rows[start:] if row[1] != header]
 

@@ -15,10 +15,13 @@ from torch.utils._pytree import tree_map_only
 from edgesel.core.errors import EdgeselError, InputError, gist
 from edgesel.core.preprocessing import Preprocessing
 from edgesel.core.progress import status
+from edgesel.data import pixels
 from edgesel.data.classes import canonical
+from edgesel.data.holdout import MOST_COMPARED
 from edgesel.data.images import Found, ImageSplit
 from edgesel.data.splitting import SPLIT_NAMES
 from edgesel.data.stores import Store, digest
+from edgesel.data.thumbnails import thumbnail
 from edgesel.data.torch_targets import TargetSurvey
 
 MAX_STREAMED_BYTES = 1_000_000_000  # an iterable cannot be read again by index, so it is held in memory
@@ -28,6 +31,7 @@ FEWEST_SCANNED = 2000
 
 def read_datasets(data: Any, seed: int, own_metric: bool) -> Found:
     given = data if isinstance(data, Mapping) else {"train": data}
+    present = {SPLIT_NAMES.get(key) for key, source in given.items() if source is not None}
     found = Found({})
     surveys: dict[str, TargetSurvey] = {}
     for key, source in given.items():
@@ -35,9 +39,10 @@ def read_datasets(data: Any, seed: int, own_metric: bool) -> Found:
             raise InputError(f"The data has a split called {key!r}. Use train, val and test, once each.")
         if source is None:
             continue
+        divided = len(present) == 1 or (name == "train" and "val" not in present)
         try:
             surveys[name] = TargetSurvey(own_metric)
-            found.splits[name] = _read_split(source, name, seed, surveys[name], found.notes)
+            found.splits[name] = _read_split(source, name, seed, surveys[name], found.notes, divided)
         except EdgeselError:
             raise
         except Exception as error:  # the user's own code runs here
@@ -84,6 +89,7 @@ class DatasetStore(Store):
         super().__init__()
         self.dataset, self.title, self.seed = dataset, title, seed
         self.digests = np.zeros(len(dataset), np.int64)
+        self.thumbnails: dict[int, np.ndarray] = {}  # made in the first reading, to spare a second one
 
     def __len__(self) -> int:
         return len(self.digests)
@@ -94,13 +100,10 @@ class DatasetStore(Store):
             return _inputs_and_target(self.dataset[row])
 
     def open(self, row: int) -> Image.Image:
-        image = self.example(row)[0][0]
-        if isinstance(image, Image.Image):
-            return image
-        array = _array(image)
-        if array.ndim == 3 and array.shape[0] in (1, 3, 4) and array.shape[2] not in (1, 3, 4):
-            array = array.transpose(1, 2, 0)
-        return Image.fromarray(array.squeeze())
+        return _picture(self.example(row)[0][0])
+
+    def thumbnail(self, row: int) -> np.ndarray:
+        return self.thumbnails.pop(row) if row in self.thumbnails else _thumbnail(self.example(row)[0][0])
 
     def name(self, row: int) -> str:
         return f"{self.title}[{row}]"
@@ -152,7 +155,9 @@ class TensorSplit(ImageSplit):
         return Image.fromarray(channels.transpose(1, 2, 0))
 
 
-def _read_split(source: Any, name: str, seed: int, survey: TargetSurvey, notes: list[str]) -> ImageSplit:
+def _read_split(
+    source: Any, name: str, seed: int, survey: TargetSurvey, notes: list[str], divided: bool
+) -> ImageSplit:
     seed = digest(f"{name}{seed}".encode()) % 2**31  # per split, or a generated val would equal train
     dataset = _indexable(source)
     if dataset is None:
@@ -180,6 +185,8 @@ def _read_split(source: Any, name: str, seed: int, survey: TargetSurvey, notes: 
                 f"has {shapes}. Resize them alike in the Dataset, or return PIL images."
             )
         store.digests[row] = digest(*(array.tobytes() for array in arrays))
+        if divided and len(rows) <= MOST_COMPARED:
+            store.thumbnails[row] = _thumbnail(inputs[0])
         survey.add(target, store.name(row))
     return (TensorSplit if ready else ImageSplit)(store, rows)
 
@@ -251,6 +258,22 @@ def _array(value: Any) -> np.ndarray:
 
 def _size(inputs: tuple[Any, ...]) -> int:
     return max(1, sum(_array(value).nbytes for value in inputs))
+
+
+def _picture(value: Any) -> Image.Image:
+    if isinstance(value, Image.Image):
+        return value
+    array = _array(value)
+    if array.ndim == 3 and array.shape[0] in (1, 3, 4) and array.shape[2] not in (1, 3, 4):
+        array = array.transpose(1, 2, 0)
+    return Image.fromarray(array.squeeze())
+
+
+def _thumbnail(value: Any) -> np.ndarray:
+    if _is_picture(value):
+        return thumbnail(pixels.eight_bit(_picture(value)))
+    array = np.atleast_2d(_array(value))
+    return thumbnail(array.reshape(-1, *array.shape[-2:]).mean(0, dtype=np.float32))
 
 
 def _is_picture(value: Any) -> bool:

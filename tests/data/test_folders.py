@@ -164,3 +164,82 @@ def test_palette_masks_keep_their_indices_when_resized(tmp_path):
 def test_masks_that_do_not_fit_are_refused(tmp_path, mask, message):
     with pytest.raises(InputError, match=message):
         open_data(segmentation(tmp_path, mask), classes=3)
+
+
+@pytest.mark.parametrize(
+    ("link", "target"),
+    [
+        ("train/a/up", ".."),
+        ("train/a/up", "../.."),
+        ("train/a/up", "../../.."),
+        ("train/a/here", "."),
+        ("train/a/itself", "itself"),
+        ("train/a/gone", "nowhere"),
+        ("train/a/sibling", "../b"),
+        ("train/a/other", "../../val/b"),
+        ("train/a/other", "../../val"),
+        ("train/alias", "b"),
+        ("train/up", ".."),
+        ("test", "val"),
+        ("itself", "itself"),
+    ],
+)
+def test_links_never_relabel_images(tmp_path, link, target):
+    root = fill(tmp_path / "set", {"train/a": 1, "train/b": 2, "val/b": 1})
+    (root / link).symlink_to(target)
+    data = open_data(root)
+    assert names_of(data.train, root) == ["train/a/0.png", "train/b/0.png", "train/b/1.png"]
+    assert (data.class_names, data.train.labels.tolist(), data.test) == (["a", "b"], [0, 1, 1], None)
+    assert str(root / link) in data.notes[0]
+
+
+@pytest.mark.parametrize("store", ["elsewhere", "set/raw"])
+def test_linked_folders_and_files_are_read(tmp_path, store):
+    raw, root = fill(tmp_path / store, {"a": 1, "b": 2, "c": 1}), tmp_path / "set"
+    links = {"train/a": "a", "train/b": "b", "val/b/x.png": "c/0.png"}
+    for link, target in links.items():
+        (root / link).parent.mkdir(parents=True, exist_ok=True)
+        (root / link).symlink_to(raw / target)
+    (raw / "a/sibling").symlink_to("../b")
+    (raw / "a/up").symlink_to("..")
+    data = open_data(root)
+    assert (data.train.labels.tolist(), names_of(data.val, root)) == ([0, 1, 1], ["val/b/x.png"])
+
+
+def test_splits_may_share_a_linked_folder_of_masks(tmp_path):
+    shutil.rmtree(segmentation(tmp_path, stripes(0, 1)) / "val/masks")
+    (tmp_path / "val/masks").symlink_to("../train/masks")
+    np.testing.assert_array_equal(open_data(tmp_path).val.targets(np.array([0]), RAW)[0], stripes(0, 1))
+
+
+@pytest.mark.parametrize("target", ["x.png", "gone.png"])
+def test_a_broken_link_to_an_image_is_named(tmp_path, target):
+    (fill(tmp_path, {"a": 2, "b": 2}) / "a/x.png").symlink_to(target)
+    with pytest.raises(InputError, match=r"Cannot read the image .*x\.png"):
+        open_data(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("counts", "file", "text", "message"),
+    [
+        ({"images": 3}, "labels.csv", "file,age\nimages/0.png,3", r"labels\.csv seems to hold"),
+        ({"train": 2, "val": 1}, "train/_classes.csv", "file, a, b\n1.png, 0, 1", "Pass it as the data"),
+        ({"images/train": 2, "images/val": 1}, "labels/train/0.txt", "0 .5 .5 .1 .1", "holds annotations"),
+        ({"train/images": 2, "val/images": 1}, "train/labels/0.txt", "0 .5 .5 .1 .1", "holds annotations"),
+        ({"images": 3}, "annotations/all.json", '{"images": [{"file_name": "1.png"}]}', "holds annotations"),
+        ({"train": 2, "val/a": 1, "val/b": 1}, "notes.md", "", "has a folder for each class"),
+    ],
+)
+def test_labels_beside_images_are_never_dropped_silently(tmp_path, counts, file, text, message):
+    (fill(tmp_path, counts) / file).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / file).write_text(text)
+    with pytest.raises(InputError, match=message):
+        open_data(tmp_path)
+    assert open_data(tmp_path, task="outputs").kind == "unlabelled"
+    val = open_data(tmp_path, own_metric=True).val
+    assert val.targets(np.array([0]), RAW) == [val.name(0)]
+
+
+def test_a_file_that_may_hold_labels_gets_a_note(tmp_path):
+    (fill(tmp_path, {"train": 2, "val": 1}) / "train/0.xml").write_text("<annotation/>")
+    assert "0.xml is not read" in open_data(tmp_path).notes[0]

@@ -11,6 +11,7 @@ from edgesel.core.errors import InputError
 from edgesel.core.preprocessing import Preprocessing
 from edgesel.data import pixels
 from edgesel.data.cache import CACHE, LEAST_CHARGE, PixelCache
+from edgesel.data.dataset import UnreadableImage
 from edgesel.data.fashion import FASHION, open_fashion
 from edgesel.data.images import ImageSplit
 from edgesel.data.reading import open_data
@@ -124,7 +125,7 @@ def test_the_cache_forgets_the_least_recently_used():
 
 
 def test_data_larger_than_the_cache_streams_through_it(tmp_path, monkeypatch):
-    split = open_data(fill(tmp_path, {"train": 20, "val": 0})).train
+    split = open_data(fill(tmp_path, {"train": 20, "val": 1})).train
     monkeypatch.setattr(CACHE, "limit", 3 * LEAST_CHARGE)
     expected = [np.asarray(Image.open(split.name(index))) for index in range(len(split))]
     np.testing.assert_array_equal(pixels_of(split), expected)
@@ -164,3 +165,26 @@ def test_the_bundled_images_are_balanced_and_small():
     assert counts == [[500] * 10, [150] * 10, [150] * 10]
     assert data.class_names[data.train.labels[0]] == "Ankle boot"
     assert sum(path.stat().st_size for path in FASHION.parent.iterdir()) < 4_000_000
+
+
+@pytest.mark.parametrize("removed", [False, True])
+@pytest.mark.parametrize("bad", [0, 2])
+def test_an_unreadable_image_carries_its_name(tmp_path, bad, removed):
+    train = open_data(fill(tmp_path, {"train": 4, "val": 1})).train
+    file = tmp_path / f"train/{bad}.png"
+    file.unlink() if removed else file.write_bytes(file.read_bytes()[:100])
+    with pytest.raises(UnreadableImage, match=f"{bad}.png") as caught:
+        pixels_of(train)
+    assert pickle.loads(pickle.dumps(caught.value)).name == train.name(bad) == str(file)
+    assert len(pixels_of(train.subset(np.array([1, 3])))) == 2
+
+
+def test_crop_modes_do_not_share_cached_pixels(tmp_path):
+    for split, seed in (("train", 0), ("val", 1)):
+        save(tmp_path / split / "images/x.png", noise(seed, (8, 30, 3)))
+        save(tmp_path / split / "masks/x.png", noise(seed, (8, 30)) % 2)
+    val, first = open_data(tmp_path).val, np.array([0])
+    centred = RAW.model_copy(update={"crop_mode": "center"})
+    pixels_of(val), val.targets(first, RAW)
+    np.testing.assert_array_equal(pixels_of(val, centred)[0], noise(1, (8, 30, 3))[:, 10:20])
+    np.testing.assert_array_equal(val.targets(first, centred)[0], noise(1, (8, 30))[:, 10:20] % 2)

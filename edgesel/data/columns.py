@@ -16,6 +16,8 @@ from edgesel.data.images import Found, ImageSplit
 LABEL_HEADS = ("label", "labels", "class", "classname", "category", "target", "y", "mask", "maskpath")
 ID_HEAD = re.compile(r"(?i:(.*[\W_])?(id|idx|index)|row|no\.?|nr\.?|#|unnamed: 0)|.*[a-z]I[dD]")
 NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?(\d{1,15}([.,]\d*)?|[.,]\d+)(e-\d+|e\+?0*\d)?", re.IGNORECASE)
+# Such as (2.5) and 1,234.5: not read, but no sign of a column of names either.
+DECORATED = re.compile(r"[-(]?\d[\d\s,.']*[-)%]?")
 THOUSANDS = re.compile(r"[-+\N{MINUS SIGN}]?[1-9]\d{0,2},\d{3}")
 NOT_A_LABEL = re.compile(r"nan|n/a|null|#[\w/]+[!?]|#n/a|.*[\x00-\x1f].*", re.IGNORECASE | re.DOTALL)
 FLAGS = {"true": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "n": 0.0}
@@ -55,7 +57,7 @@ class Column:
 
     @cached_property
     def numeric(self) -> bool:
-        return self.mostly(lambda cell: self.numbers[cell] is not None)
+        return self.mostly(lambda cell: self.numbers[cell] is not None or DECORATED.fullmatch(cell))
 
     @cached_property
     def binary(self) -> bool:
@@ -63,8 +65,8 @@ class Column:
 
     @property
     def identifies(self) -> bool:
-        if ID_HEAD.fullmatch(self.head) and not self.binary:
-            return True
+        if ID_HEAD.fullmatch(self.head) and not self.binary:  # but not a refractive index
+            return not any(number % 1 for number in self.numbers.values() if number)
         first, count = self.numbers[self.cells[0]], len(self.cells)
         counted = first in (0, 1) and all(self.numbers[c] == first + n for n, c in enumerate(self.cells))
         return counted and count > 4
@@ -104,7 +106,8 @@ def _by_content(columns: list[Column], names: set[str], model: Expectation) -> l
         return [] if any(len(column.numbers) < len(column.cells) for column in ids) else columns
     if len(naming := [c for c in texts if c.mostly(lambda cell: names.issuperset(_parts(cell, names)))]) == 1:
         return naming
-    if model.task is None and any(len(column.numbers) == max(2, model.width or 0) for column in texts):
+    full = [column for column in texts if "" not in column.numbers]
+    if model.task is None and any(len(column.numbers) == max(2, model.width or 0) for column in full):
         return []  # as many names as the model has classes
     if model.task != "regression" and len(binary) == model.width and (model.task or len(binary) > 1):
         return binary
@@ -146,7 +149,7 @@ def _are_numbers(column: Column, names: set[str], model: Expectation) -> bool:
         return bool(numbers)
     if column.numbers.keys() <= names:
         return False
-    quantities = column.mostly(NUMBER.fullmatch) and sum(value % 1 != 0 for value in numbers) > 1
+    quantities = column.numeric and sum(value % 1 != 0 for value in numbers) > 1
     return quantities or len(numbers) == len(column.numbers)
 
 

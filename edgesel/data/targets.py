@@ -112,7 +112,8 @@ def _kind_of(table: np.ndarray, found: Found, model: Expectation) -> Kind:
             "Some of the targets' columns hold only 0 and 1, and others hold other numbers. Keep only those "
             f"that the model predicts, or pass --task regression if it predicts them all. {WITHOUT_LABELS}"
         )
-    if np.isin(distinct, (-1, 0, 1)).all() or (len(distinct) == 2 and _are_shares(table)):
+    smoothed = len(distinct) == 2 and 0 < distinct[0] < 0.5 < distinct[1] <= 1
+    if smoothed or np.isin(distinct, (-1, 0, 1)).all():
         task = "classes" if table.shape[1] == 1 else "multilabel"
         raise _ambiguous(
             f"The targets are only {listed(f'{v:g}' for v in distinct)}", f"{task} if they are labels"

@@ -43,7 +43,7 @@ def open_job(name: str, model: str, mnist: Path, **options: Any) -> tuple[Job, l
 
 @torch.no_grad()
 def predictions(classifier: LatentClassifier, latents: Latents) -> dict[str, torch.Tensor]:
-    parts = list(map(classifier, latents.mean.split(64), latents.deviation.split(64)))
+    parts = list(map(classifier, latents.mean.split(64), latents.deviation.split(64), strict=True))
     return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from edgesel.core import progress
 from edgesel.core.errors import InputError
 from edgesel.core.quantities import parse_duration, parse_size
+from edgesel.core.task_names import parse_task
 from edgesel.targets.connect import check_threads, open_target
 from edgesel.targets.device import Device, Timing
 from edgesel.targets.onnx_files import Files, card_of, listed, read_onnx_files
@@ -93,6 +94,7 @@ def bench(
     target: str = "cpu",
     threads: int | str | Sequence[int] | None = None,
     data: str | Path | None = None,
+    task: str | None = None,
     seconds: float | str = SECONDS_EACH,
     sustained: float | str | None = None,
     size: int | str | tuple[int, int] | None = None,
@@ -101,11 +103,14 @@ def bench(
     """Times each file for `seconds`, in turns with the others, and compares it with the first.
 
     Several `threads` repeat that for each count. `sustained` then runs each file alone for that long, to
-    show whether the target keeps its speed. `data` adds accuracy, computed on the target.
+    show whether the target keeps its speed. `data` adds accuracy, computed on the target; without
+    labels, that is agreement with the first file.
     """
     counts, each = _thread_counts(threads), parse_duration(seconds, "--seconds")
     alone = 0 if sustained is None else parse_duration(sustained, "--sustained")
     open_size = None if size is None else parse_size(size)
+    if (asked := parse_task(task)) and data is None:
+        raise InputError("--task says how to score the files, which needs images. Pass --data.")
     models = read_onnx_files([*listed(files), *more_files])
     rows: list[Row] = []
     with open_target(target, counts[0]) as machine:
@@ -116,13 +121,14 @@ def bench(
             opened: dict = {}
             for name, model in models.items():
                 with _naming(name):
-                    scorers[name] = FileScorer(name, model, machine, data, seed, opened)
+                    scorers[name] = FileScorer(name, model, machine, data, asked, seed, opened)
         for count in counts:
             machine.use_threads(count or device.threads)
             rows += _rows(machine, models, each, alone, open_size)
         state = machine.state()
-        accuracies = {name: scorer.score() for name, scorer in scorers.items()}  # last: it heats the board
-    scorer = next(iter(scorers.values()), None)
+        scorer = next(iter(scorers.values()), None)
+        # Last, because it heats the board.
+        accuracies = {name: each.score(scorer) for name, each in scorers.items() if scorer}
     return Benchmark(
         device=device,
         state=state,

@@ -11,8 +11,10 @@ from edgesel.core import progress
 from edgesel.core.errors import EdgeselError, InputError
 from edgesel.core.files import refuse_to_overwrite, write_atomically
 from edgesel.onnx_io.files import card_in, labelled, with_batch_of_one
+from edgesel.runs.findings import accuracy_of, doubts_about
 from edgesel.runs.folder import Run, open_run
-from edgesel.runs.picking import pick_entry
+from edgesel.runs.model_files import stored_model, stored_weights
+from edgesel.runs.picking import constraint_for, pick_entry
 from edgesel.runs.records import Entry
 from edgesel.targets.boards import BOARDS, Board
 from edgesel.targets.bundles import read_results
@@ -26,6 +28,8 @@ class Export(BaseModel):
     opset: int | None = None
     ir_version: int | None = None
     model: Entry | None = None  # its figures, where the file is the one that they were measured on
+    accuracy: list[str] = ["Its accuracy has not been measured. `edgesel bench --data` scores an ONNX file."]
+    doubts: list[str] = []
 
 
 def export(
@@ -36,6 +40,7 @@ def export(
     torch: bool = False,
     pick: str | None = None,
     max_drop: float | None = None,
+    max_class_drop: float | None = None,
     max_latency: float | None = None,
     max_parameters: float | None = None,
     target: str | None = None,
@@ -52,18 +57,31 @@ def export(
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file with -o, such as {path / 'model.onnx'}.")
     refuse_to_overwrite(path, force)
-    limits, runtime = (pick, max_drop, max_latency, max_parameters), _runtime(target) if target else None
-    entry = None
+    limits, runtime = (
+        (pick, max_drop, max_class_drop, max_latency, max_parameters),
+        _runtime(target) if target else None,
+    )
+    entry, findings = None, dict[str, Any]()
     if run is None or (isinstance(run, str | os.PathLike) and not Path(run).expanduser().is_file()):
         opened = open_run(run)
         entry = pick_entry(opened, *limits)
+        findings = {
+            "accuracy": accuracy_of(opened, entry),
+            "doubts": doubts_about(opened, entry, constraint_for(opened, max_drop, max_class_drop)),
+        }
+        if entry.precision != "fp32" and (torch or (runtime and not _suits(opened, entry, runtime))):
+            findings["accuracy"].insert(
+                0, f"This fp32 file was not scored. These figures are for {entry.id}."
+            )
         if run is None:
             progress.note(f"Exporting from {opened.path}, the latest run (of {opened.manifest.model}).")
         if not opened.manifest.chosen:
             progress.note(f"{opened.path} did not finish, so this is the best model verified so far.")
         if torch:
-            write_atomically(path, opened.read(entry.network, "safetensors"))
-            return Export(path=path, precision="fp32", model=entry if entry.precision == "fp32" else None)
+            write_atomically(path, stored_weights(opened, entry))
+            return Export(
+                path=path, precision="fp32", model=entry if entry.precision == "fp32" else None, **findings
+            )
         if runtime and not _suits(opened, entry, runtime):
             progress.note(
                 f"TensorRT cannot run INT8 that was made for a CPU, so this is the same network in fp32. "
@@ -71,7 +89,7 @@ def export(
             )
             model, entry = _from_network(opened.file(entry.network, "safetensors")), None
         else:
-            model = onnx_format.load_from_string(opened.read(entry.id, "onnx"))
+            model = stored_model(opened, entry)
     elif any(limit is not None for limit in limits):
         raise InputError("--pick and the --max options choose among a run's models. Give a run folder.")
     elif torch:
@@ -101,6 +119,7 @@ def export(
         opset=opset,
         ir_version=written.ir_version,
         model=entry,
+        **findings,
     )
 
 

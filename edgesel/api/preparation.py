@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,12 @@ import torch
 from torch import Tensor
 
 from edgesel.api.opening import Model, ModelOptions, open_model
-from edgesel.api.task_choice import choose_task, refuse_near_chance
+from edgesel.api.sanity import check_original
+from edgesel.api.task_choice import choose_task
 from edgesel.core import progress
 from edgesel.core.errors import InputError
 from edgesel.core.preprocessing import ModelCard
+from edgesel.core.task_names import TaskName
 from edgesel.data.reading import open_data
 from edgesel.evolution.job import Job, Subject
 from edgesel.evolution.space import Space
@@ -23,7 +26,6 @@ from edgesel.graph.masking import proven_channels
 from edgesel.graph.network import EXAMPLE_BATCH, Network
 from edgesel.models.factories import find_object
 from edgesel.models.sources import Source
-from edgesel.training.tasks import Classes
 
 Metric = str | Callable[[Any, Any], float]
 
@@ -53,7 +55,7 @@ def _subject(
 
     def recapture(size: tuple[int, int]) -> Network:
         images = torch.randn(EXAMPLE_BATCH, source.preprocessing.channels, *size)
-        return captured([images], card.at(size))
+        return captured([images], network.card.at(size))
 
     channels = proven_channels(captured(inputs, card))
     network = channels.network
@@ -85,6 +87,7 @@ def prepare_job(
     options: ModelOptions,
     *,
     seed: int,
+    task: TaskName | None = None,
     metric: Metric | None = None,
     keep_size: bool = False,
     device: torch.device | None = None,
@@ -98,16 +101,16 @@ def prepare_job(
         )
     source = open_model(model, options)
     inputs, is_image = _example(source)
-    if isinstance(data, str | os.PathLike):
-        if not is_image:
-            raise InputError(
-                f"{source.name} does not take one image, so it needs a Dataset, passed from Python."
-            )
+    is_path = isinstance(data, str | os.PathLike)
+    if is_path and not is_image:
+        raise InputError(f"{source.name} does not take one image, so it needs a Dataset, passed from Python.")
+    width = None
+    with nullcontext() if is_path else suppress(InputError):  # a Dataset's tensors may have another size
         first = eager_outputs(source.module, inputs)[0]
-        classes = None if measure else max(2, first.shape[1] if first.ndim > 1 else 1)
-        splits = open_data(data, seed=seed, class_names=source.class_names, classes=classes)
-    else:
-        splits = open_data(data, seed=seed, class_names=source.class_names)
+        width = first.shape[1] if first.ndim > 1 else 1
+    splits = open_data(
+        data, seed=seed, class_names=source.class_names, classes=width, task=task, own_metric=bool(measure)
+    )
     if not splits.from_pictures:
         inputs = [
             torch.from_numpy(x).contiguous() for x in splits.train.inputs(np.zeros(EXAMPLE_BATCH, int), None)
@@ -129,11 +132,17 @@ def prepare_job(
         class_names=splits.class_names or source.class_names,
     )
     subject = _subject(source, inputs, card, not keep_size, device)
-    task = choose_task(subject, splits, measure)
-    job = Job(subject.name, subject.module, subject.space, subject.notes + splits.notes, splits, task)
-    if isinstance(task, Classes) and len(job.original.graph.results) > 1 and not measure:
-        job.notes.append("Only the first output is held to the limit. To cover the others, pass --metric.")
+    chosen = choose_task(subject, splits, task, measure)
+    subject.original.card = card.model_copy(
+        update={"task": chosen.name, "threshold": chosen.measure.threshold}
+    )
+    job = Job(subject.name, subject.module, subject.space, subject.notes + splits.notes, splits, chosen)
+    if chosen.name == "outputs" and not (task or measure):
+        job.notes.append(
+            "There are no labels, so the outputs themselves are held to the limit. "
+            "If only the predicted class matters, pass --task classes for a faster model."
+        )
     for note in job.notes:
         progress.note(note)
-    refuse_near_chance(job)
+    check_original(job)
     return job

@@ -1,6 +1,5 @@
 """The accuracy of an ONNX file on a target, from its metadata alone."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +7,11 @@ import numpy as np
 
 from edgesel.core import progress
 from edgesel.core.errors import InputError
-from edgesel.core.metrics import Outputs, class_scores, measure_for
+from edgesel.core.task_names import TaskName
 from edgesel.data.dataset import Data
 from edgesel.data.reading import open_data
+from edgesel.measures.naming import fits, measure_for, width_of
+from edgesel.measures.outputs import OutputAgreement
 from edgesel.targets.onnx_files import card_of
 from edgesel.targets.target import Target
 
@@ -24,7 +25,14 @@ class FileScorer:
     """
 
     def __init__(
-        self, name: str, model: bytes, target: Target, source: str | Path, seed: int, opened: dict[Any, Data]
+        self,
+        name: str,
+        model: bytes,
+        target: Target,
+        source: str | Path,
+        task: TaskName | None,
+        seed: int,
+        opened: dict[Any, Data],
     ) -> None:
         card = card_of(model)
         if card.preprocessing is None:
@@ -34,33 +42,50 @@ class FileScorer:
             )
         self.name, self.model, self.target, self.preprocessing = name, model, target, card.preprocessing
         blank = np.zeros((1, card.preprocessing.channels, *card.preprocessing.size), np.float32)
-        scores = class_scores(target.run(model, [(blank,)])[0][0])
-        classes = scores.shape[1]
-        key = (classes, *(card.class_names or ()))
+        output = target.run(model, [(blank,)])[0][0]
+        width, reading = width_of(output.shape), task or (None if card.task == "outputs" else card.task)
+        key = (width, reading, *(card.class_names or ()))
         if key not in opened:
-            opened[key] = open_data(source, seed=seed, class_names=card.class_names, classes=classes)
+            opened[key] = open_data(
+                source, seed=seed, class_names=card.class_names, classes=width, task=reading
+            )
             for note in opened[key].notes:
                 progress.note(note)
-        data, needed = opened[key], "classes" if scores.ndim == 2 else "masks"
-        if data.kind != needed:
+        data = opened[key]
+        if data.kind == "unlabelled" and not task:
             raise InputError(
-                f"{name} predicts {needed}, and {source} has none. Give data labelled with them."
+                f"{source} has no labels to score {name} on. Give labelled data, "
+                "or pass --task to compare each file with the first."
             )
+        labelled = data.kind != "unlabelled"
+        kind: TaskName = (task or "outputs") if data.kind == "unlabelled" else data.kind
+        if not fits(kind, output.shape, data.class_names if labelled else None):
+            raise InputError(f"{name} does not predict {kind}. Give data that is labelled with what it does.")
         self.split_name, self.split = ("val", data.val) if data.test is None else ("test", data.test)
-        self.measure = measure_for(data.kind, classes)
-        self.chunk = max(1, CHUNK_BYTES // max(blank.nbytes, scores.nbytes))
+        self.measure = measure_for(kind, labelled=labelled, width=width, threshold=card.threshold)
+        self.shape, self.chunk = output.shape, max(1, CHUNK_BYTES // max(blank.nbytes, output.nbytes))
 
-    def _batches(self) -> Iterator[tuple[Outputs, Any]]:
-        count = len(self.split)
+    def _output(self, indices: np.ndarray) -> np.ndarray:
+        (images,) = self.split.inputs(indices, self.preprocessing)
+        return np.concatenate([each[0] for each in self.target.run(self.model, [(x[None],) for x in images])])
+
+    def score(self, first: FileScorer) -> float:
+        """Without labels, against the `first` file's answers."""
+        count, measure, rows = len(self.split), self.measure, []
+        if measure.agreement and self.shape != first.shape:
+            raise InputError(
+                f"{self.name} and {first.name} have outputs of different shapes. Give labelled data."
+            )
+        if isinstance(measure, OutputAgreement):
+            measure = OutputAgreement.fitted(
+                first._output(np.random.default_rng(0).permutation(count)[: self.chunk])
+            )
         with progress.stage(f"Scoring {self.name}", count) as advance:
             for indices in np.split(np.arange(count), range(self.chunk, count, self.chunk)):
-                (images,) = self.split.inputs(indices, self.preprocessing)
-                outputs = self.target.run(self.model, [(image[None],) for image in images])
-                yield (
-                    [np.concatenate([each[0] for each in outputs])],
-                    self.split.targets(indices, self.preprocessing),
-                )
+                if measure.agreement:
+                    targets = measure.decided(first._output(indices))
+                else:
+                    targets = self.split.truth(indices, self.preprocessing)
+                rows.append(measure.rows(self._output(indices), targets))
                 advance(len(indices))
-
-    def score(self) -> float:
-        return self.measure.score(self._batches()).value
+        return measure.total(np.concatenate(rows))

@@ -1,6 +1,5 @@
 """`search`: the fastest model that keeps to the accuracy limit."""
 
-import math
 import shlex
 import time
 from collections.abc import Sequence
@@ -8,21 +7,24 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, cast, get_args
 
-from edgesel.api.manifests import describe
+from edgesel.api.manifests import describe, is_of_version_1_job
 from edgesel.api.opening import Model, ModelOptions
 from edgesel.api.preparation import Metric, prepare_job
 from edgesel.api.reporting import close_with_report
 from edgesel.core import progress
 from edgesel.core.errors import InputError, TargetError
+from edgesel.core.interrupts import interruptible
 from edgesel.core.quantities import check_seed, parse_duration
+from edgesel.core.task_names import parse_task
 from edgesel.evolution.campaign import Campaign, Goal
 from edgesel.evolution.cluster import connected
 from edgesel.evolution.profiles import cached_profile, read_profile
 from edgesel.graph.plan import Precision
 from edgesel.onnx_io.parity import verified_onnx
 from edgesel.ranking.orders import CRITERIA, Criterion
+from edgesel.runs.constraint import check_points
 from edgesel.runs.folder import Result, check_destination, writing_run
-from edgesel.runs.records import Objective
+from edgesel.runs.records import Manifest, Objective
 from edgesel.targets.connect import open_target
 from edgesel.targets.device import Device
 from edgesel.training.devices import choose_device, seeded
@@ -34,13 +36,16 @@ def search(
     data: Any,
     *,
     max_drop: float = 1.0,
+    max_class_drop: float | None = None,
     budget: float | str = "10m",
     minimize: str = "latency",
     target: str | Path = "cpu",
     threads: int | None = None,
     precision: str = "auto",
     keep_size: bool = False,
+    crop: bool = False,
     rank: str = "auto",
+    task: str | None = None,
     metric: Metric | None = None,
     weights: str | Path | None = None,
     size: Any = None,
@@ -60,8 +65,13 @@ def search(
     _one_of("--minimize", minimize, get_args(Objective))
     _one_of("--precision", precision, ("auto", *get_args(Precision)))
     _one_of("--rank", rank, ("auto", *CRITERIA))
-    if not (isinstance(max_drop, int | float) and math.isfinite(max_drop) and 0 <= max_drop <= 100):
-        raise InputError(f"--max-drop {max_drop} is out of range. Give points of accuracy, from 0 to 100.")
+    check_points("--max-drop", max_drop)
+    check_points("--max-class-drop", max_class_drop)
+    asked = parse_task(task)
+    if crop and keep_size:
+        raise InputError(
+            "--crop lets a model read less of its input, and --keep-size forbids that. Choose one."
+        )
     check_seed(seed)
     if resume and force:
         raise InputError("--resume goes on with a run and --force replaces it. Choose one.")
@@ -70,9 +80,11 @@ def search(
     place = choose_device("cpu" if scheduler and device == "auto" else device)  # workers may have no GPU
     settings = {
         "max_drop": float(max_drop),
+        "max_class_drop": None if max_class_drop is None else float(max_class_drop),
         "minimize": minimize,
         "precision": precision,
         "keep_size": keep_size,
+        "crop": crop,
         "rank": rank,
         "seed": seed,
     }
@@ -85,7 +97,9 @@ def search(
         reusing_memory(),
     ):
         progress.status("reading the model and the data")
-        job = prepare_job(model, data, options, seed=seed, metric=metric, keep_size=keep_size, device=place)
+        job = prepare_job(
+            model, data, options, seed=seed, task=asked, metric=metric, keep_size=keep_size, device=place
+        )
         original = verified_onnx(job.original)
         profile = (
             cached_profile(job.space, timer.device) if timer else read_profile(target, job.space, threads)
@@ -94,10 +108,17 @@ def search(
         precisions = _precisions(precision, profile.device, timed=bool(timer))
         goal = Goal(cast(Objective, minimize), precisions, orders, seconds, began, seed)
         given = settings | vars(options) | {"budget": seconds, "target": target, "threads": threads}
-        manifest = describe("search", job, data, given, settings, profile.device.key, job.task.measure.name)
-        with writing_run(output, manifest, force=force, resume=resume) as run:
+        manifest = describe("search", job, data, given, settings, profile.device.key, job.task.score_name)
+
+        def same_job(stored: Manifest) -> bool:
+            if stored.version == 1 and is_of_version_1_job(stored, job, settings, profile.device.key):
+                stored.fingerprint, stored.options = manifest.fingerprint, manifest.options
+            return stored.fingerprint == manifest.fingerprint
+
+        with writing_run(output, manifest, force=force, resume=same_job if resume else None) as run:
             try:
-                Campaign(job, original, run, timer, profile, goal, cluster).search()
+                with interruptible():
+                    Campaign(job, original, run, timer, profile, goal, cluster).search()
             except (KeyboardInterrupt, TargetError) as error:
                 folder = shlex.quote(str(run.path))
                 advice = f"The work so far is in {folder}: export it, or search again with --resume."

@@ -14,6 +14,7 @@ from edgesel.api.reporting import close_with_report
 from edgesel.core import progress
 from edgesel.core.errors import EdgeselError, InputError
 from edgesel.core.quantities import check_seed
+from edgesel.core.task_names import TaskName, parse_task
 from edgesel.evolution.evidence import keep_selection
 from edgesel.evolution.examiner import Examiner
 from edgesel.evolution.finals import score_on_test, time_entries
@@ -42,6 +43,7 @@ def select(
     repair: bool = False,
     retrain: int = 0,
     lr: float | None = None,
+    task: str | None = None,
     metric: Metric | None = None,
     target: str = "cpu",
     threads: int | None = None,
@@ -69,6 +71,7 @@ def select(
         "--repair": repair,
         "--retrain": retrain,
         "--metric": metric,
+        "--task": (asked := parse_task(task)),
     }
     if data is None and any(wants.values()):
         raise InputError(f"{next(filter(wants.get, wants))} needs images. Pass --data.")
@@ -86,7 +89,7 @@ def select(
     }
 
     with open_target(target, threads) as timer, seeded(seed, place):
-        subject = _prepare(model, data, options, seed, metric, place)
+        subject = _prepare(model, data, options, seed, asked, metric, place)
         selector, counts = Selector(subject, seed), removal_counts(subject, share, layers)
         if lr and not selector.retrains_on_labels:
             raise InputError("--lr is for classifiers with labels; other models are distilled. Leave it out.")
@@ -118,14 +121,20 @@ def _parse_share(remove: float | str) -> float:
 
 
 def _prepare(
-    model: Model, data: Any, options: ModelOptions, seed: int, metric: Metric | None, device: torch.device
+    model: Model,
+    data: Any,
+    options: ModelOptions,
+    seed: int,
+    task: TaskName | None,
+    metric: Metric | None,
+    device: torch.device,
 ) -> Subject:
     if data is None:
         subject = prepare_model(model, options)
         for note in subject.notes:
             progress.note(note)
     else:
-        subject = prepare_job(model, data, options, seed=seed, metric=metric, device=device)
+        subject = prepare_job(model, data, options, seed=seed, task=task, metric=metric, device=device)
     if (card := subject.original.card).preprocessing and not card.guessed:
         progress.note(f"Input: {card.preprocessing}.")
     if not subject.channels.groups:
@@ -139,6 +148,7 @@ def _report(run: Run, subject: Subject, original: Any, network: Network, plan: P
     record(run, ORIGINAL, subject.original, Plan(), original, val.verdict(original) if val else None)
     record(run, SELECTED, network, plan, pruned, val.verdict(pruned) if val else None, order=method)
     if isinstance(subject, Job):
+        run.manifest.metric = subject.task.score_name
         run.manifest.examples = {"train": len(subject.data.train), "val": len(subject.data.val)}
         if subject.data.test:
             test, run.manifest.examples["test"] = (

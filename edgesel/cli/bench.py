@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from edgesel.cli import options
+from edgesel.cli import limits, options
 
 
 @click.command("bench")
@@ -14,6 +14,7 @@ from edgesel.cli import options
     "--threads", metavar="N[,N...]", help="Threads; several make a sweep.  [default: the target's cores]"
 )
 @options.data(required=False)
+@limits.task
 @click.option("--seconds", default="2", metavar="TIME", help="How long to time each file.")
 @click.option("--sustained", metavar="TIME", help="Then run each file alone for this long, such as 5m.")
 @click.option("--size", metavar="N|HxW", help="The input size for files that leave it open.")

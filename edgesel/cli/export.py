@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from edgesel.cli import options
+from edgesel.cli import limits, options
 
 
 @click.command("export")
@@ -14,6 +14,7 @@ from edgesel.cli import options
 @click.option("--torch", is_flag=True, help="Write a network that edgesel.load opens as a module.")
 @click.option("--pick", metavar="ID", help="A model of the front by its id; `original` is the unpruned one.")
 @click.option("--max-drop", type=float, metavar="POINTS", help="The fastest model that loses at most this.")
+@limits.max_class_drop
 @click.option("--max-latency", type=float, metavar="MS", help="The most accurate model at least this fast.")
 @click.option("--max-parameters", type=float, metavar="N", help="The most accurate model at most this large.")
 @click.option("--target", help="Check for pi4, pi5, jetson-nano, jetson-orin or ssh://[user@]host[:port].")
@@ -39,6 +40,7 @@ def command(as_json: bool, **settings: Any) -> None:
         facts += [f"input {entry.input_described}"] if entry.input_size else []
     facts += [f"opset {result.opset}"] if result.opset else []
     click.echo(f"Wrote {result.path}: {', '.join(facts)}.")
+    click.echo("\n".join(result.accuracy + result.doubts))
     if result.opset:
         click.echo(f"Next: {shlex.join(['edgesel', 'bench', str(result.path)])}")
     else:

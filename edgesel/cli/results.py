@@ -50,23 +50,6 @@ def _cells(entry: Entry, original: Entry) -> list[str]:
     ]
 
 
-def _losses(result: Result) -> Iterator[str]:
-    chosen = result.chosen
-    drops = {
-        "val": (chosen.val_drop, chosen.val_drop_interval),
-        "test": (chosen.test_drop, chosen.test_drop_interval),
-    }
-    for split, (drop, interval) in drops.items():
-        if drop is not None and interval:
-            sign, verb = (-1, "gains") if drop < 0 else (1, "loses")
-            low, high = sorted(sign * end for end in interval)
-            spread = f"95% interval {low:.2f} to {high:.2f}, " if low < high else ""
-            images = f"{result.examples[split]:,} images"
-            yield f"It {verb} {abs(drop):.2f} points of {result.metric} on {split} ({spread}{images})."
-    if result.val_too_small:
-        yield "The val split is too small to show a difference of one point. More images would settle it."
-
-
 def _choice(result: Result) -> Iterator[str]:
     chosen, original = result.chosen, result.original
     speed = f"{_cells(chosen, original)[3]} (predicted)"
@@ -76,13 +59,15 @@ def _choice(result: Result) -> Iterator[str]:
     yield f"Chosen: {chosen.id}, in {chosen.precision}: {speed} the original's speed, with {share}."
     if chosen.network == ORIGINAL:
         yield f"No pruned model beat it within the limit. {LOOSEN}"
-    yield from _losses(result)
+    yield from result.accuracy
+    if result.val_too_small:
+        yield "The val split is too small to show a difference of one point. More images would settle it."
     if chosen.input_size != original.input_size:
         yield f"Its input is {_size(chosen)}, not {_size(original)}: resize images, or pass --keep-size."
     elif chosen.input_size:
         yield f"Its input is still {_size(chosen)}."
     if chosen.window:
-        yield "It reads only the middle {}x{} of that. If the edges matter, pass --keep-size.".format(
+        yield "It reads only the middle {}x{} of that. If the edges matter, leave out --crop.".format(
             *chosen.window
         )
 
@@ -93,6 +78,7 @@ def _summary(result: Result) -> Iterator[str]:
         yield f"Nothing beat the original within the limit. {LOOSEN}"
     else:
         yield from _choice(result)
+    yield from result.doubts
     if chosen.latency_ms is None:
         yield "Latencies marked ~ are predictions. Measure on the board with `edgesel bundle model.onnx`."
     yield from (f"Timing was not clean: {problem}" for problem in chosen.problems)

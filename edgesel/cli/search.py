@@ -5,23 +5,26 @@ from typing import Any
 
 import click
 
-from edgesel.cli import options
+from edgesel.cli import limits, options
 
 
 @click.command("search")
 @click.argument("model")
 @options.data(required=True)
 @click.option("--max-drop", default=1.0, metavar="POINTS", help="Accuracy that may be lost.")
+@limits.max_class_drop
 @click.option(
     "--budget", default="10m", metavar="TIME", help="Wall time for the whole command: 90s, 10m, 2h."
 )
 @click.option("--minimize", default="latency", metavar="latency|parameters", help="What to have least of.")
 @options.target
 @click.option("--precision", default="auto", metavar="auto|fp32|int8|fp16", help="fp16 needs TensorRT.")
-@click.option("--keep-size", is_flag=True, help="Do not shrink or crop the input.")
+@click.option("--keep-size", is_flag=True, help="Do not shrink the input.")
+@click.option("--crop", is_flag=True, help="Allow a model that ignores the margins of its input.")
 @click.option(
     "--rank", default="auto", metavar="auto|klds|saliency|magnitude", help="What orders the channels."
 )
+@limits.task
 @options.metric
 @options.model
 @options.output("The run folder.  [default: a new one under runs/]")

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from edgesel.cli import options
+from edgesel.cli import limits, options
 
 
 @click.command("select")
@@ -16,6 +16,7 @@ from edgesel.cli import options
 @click.option("--repair", is_flag=True, help="Refit each layer to the channels that are left.")
 @click.option("--retrain", default=0, metavar="EPOCHS", help="Train afterwards, at a low rate.")
 @click.option("--lr", type=float, help="The peak rate for --retrain.  [default: 0.0003]")
+@limits.task
 @options.metric
 @options.model
 @options.target

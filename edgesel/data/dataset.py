@@ -43,6 +43,10 @@ class Split(ABC):
     def targets(self, indices: np.ndarray, preprocessing: Preprocessing | None) -> Any:
         """Labels (N,), values (N, K), masks (N, H, W), or a list: a Dataset's own targets, or paths."""
 
+    def truth(self, indices: np.ndarray, preprocessing: Preprocessing | None) -> np.ndarray:
+        """Labels, values or masks, as one array."""
+        return self.targets(indices, preprocessing) if self.values is None else self.values[indices]
+
     @abstractmethod
     def name(self, index: int) -> str:
         """How a person finds this example."""

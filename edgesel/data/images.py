@@ -81,6 +81,14 @@ class ImageSplit(Split):
             batch[place] = ready
         return (pixels.normalise(batch, preprocessing),)
 
+    def source(self, index: int, preprocessing: Preprocessing) -> np.ndarray:
+        """An image before it is resized, with its height and width first."""
+        smooth = preprocessing.interpolation != "nearest"
+        return self.images.source(int(self.rows[index]), pixels.shape_of(preprocessing), smooth)
+
+    def from_sources(self, sources: list[np.ndarray], preprocessing: Preprocessing) -> np.ndarray:
+        return pixels.normalise(np.stack([pixels.prepare(each, preprocessing) for each in sources]), preprocessing)
+
     def targets(self, indices: np.ndarray, preprocessing: Preprocessing | None) -> Any:
         if self.labels is not None:
             return self.labels[indices]

@@ -139,8 +139,13 @@ class TensorSplit(ImageSplit):
         batch = tuple(np.stack([_array(value) for value in values]) for values in zip(*examples, strict=True))
         if preprocessing is None or len(batch) > 1 or batch[0].shape[2:] == preprocessing.size:
             return batch
-        images = torch.from_numpy(batch[0])
-        return (F.interpolate(images, preprocessing.size, mode="bilinear", antialias=True).numpy(),)
+        return (_resized(batch[0], preprocessing),)
+
+    def source(self, index: int, preprocessing: Preprocessing) -> np.ndarray:
+        return self.inputs(np.array([index]), None)[0][0].transpose(1, 2, 0)
+
+    def from_sources(self, sources: list[np.ndarray], preprocessing: Preprocessing) -> np.ndarray:
+        return _resized(np.stack(sources).transpose(0, 3, 1, 2), preprocessing)
 
     def targets(self, indices: np.ndarray, preprocessing: Preprocessing | None) -> Any:
         return super().targets(indices, None)
@@ -153,6 +158,10 @@ class TensorSplit(ImageSplit):
         stretched = (array - array.min()) * (255 / (np.ptp(array) or 1))
         channels = np.broadcast_to(stretched.round().astype(np.uint8), (3, *array.shape[1:]))
         return Image.fromarray(channels.transpose(1, 2, 0))
+
+
+def _resized(images: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
+    return F.interpolate(torch.from_numpy(images), preprocessing.size, mode="bilinear", antialias=True).numpy()
 
 
 def _read_split(

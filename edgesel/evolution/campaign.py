@@ -8,8 +8,6 @@ import numpy as np
 import onnx
 
 from edgesel.core import progress
-from edgesel.core.errors import InputError
-from edgesel.core.metrics import OwnMetric
 from edgesel.data.dataset import Split
 from edgesel.evolution.cluster import Cluster
 from edgesel.evolution.descent import Descent
@@ -21,8 +19,9 @@ from edgesel.evolution.latency import LatencyModel, Profile
 from edgesel.evolution.planner import Planner
 from edgesel.evolution.probes import survey
 from edgesel.evolution.profiles import cache_profile
+from edgesel.evolution.rare_classes import divide
 from edgesel.evolution.realising import Candidate, Kit
-from edgesel.evolution.recording import stored_model, stored_parent, stored_plan
+from edgesel.evolution.recording import kept_on_val, stored_parent, stored_plan
 from edgesel.evolution.shipping import Shipping
 from edgesel.evolution.workshop import Workshop
 from edgesel.graph.plan import Plan, Precision
@@ -31,9 +30,9 @@ from edgesel.onnx_io.quantising import Quantiser
 from edgesel.onnx_io.running import Runtime
 from edgesel.ranking.orders import Criterion
 from edgesel.recovery.lessons import Lessons
-from edgesel.runs.choosing import within
 from edgesel.runs.folder import Run
-from edgesel.runs.records import ORIGINAL, Objective
+from edgesel.runs.model_files import stored_model
+from edgesel.runs.records import ORIGINAL, VERSION, Objective
 from edgesel.targets.target import Target
 
 # Shares of the budget.
@@ -79,39 +78,52 @@ class Campaign:
         list(runtime.map([x[start : start + 2] for x in inputs] for start in range(0, len(some), 2)))
         return (time.monotonic() - began) / len(some)
 
-    def _affordable(self, name: str, split: Split, share: float) -> Split:
+    def _affordable(self, name: str, split: Split, share: float) -> np.ndarray:
         count = int(np.clip(share * self.goal.budget / self.seconds_per_image, LEAST_SCORED, MOST_SCORED))
         count = min(len(split), self.run.manifest.examples.get(name, count))  # a resumed run keeps its images
         self.run.manifest.examples[name] = count
         if count == len(split):
-            return split
+            return np.arange(count)
         note = f"To keep to the budget, a random {count:,} of the {len(split):,} {name} images are scored."
         if note not in self.run.manifest.notes:
             self.run.manifest.notes.append(note)
             progress.note(note)
-        return split.subset(np.sort(np.random.default_rng(self.goal.seed).permutation(len(split))[:count]))
+        return np.sort(np.random.default_rng(self.goal.seed).permutation(len(split))[:count])
 
     def search(self) -> None:
         job, goal, run = self.job, self.goal, self.run
         progress.status("scoring the original")
-        val = Examiner(self.original, job.task, self._affordable("val", job.data.val, VAL))
-        if isinstance(job.task.measure, OwnMetric) and val.reference.value <= 1:
-            raise InputError(
-                "The metric gives the original 1 or less, or no number, so no loss could show. "
-                "It must be in percent, with higher better: multiply a share by 100."
-            )
-        test = job.data.test and self._affordable("test", job.data.test, TEST)
+        scored = self._affordable("val", job.data.val, VAL)
+        val = Examiner(self.original, job.task, job.data.val.subset(scored))
+        score = val.verdict(self.original).score
+        if job.task.metric:
+            job.task.metric.refuse_a_share(run.constraint.max_drop)
+        test = job.data.test and job.data.test.subset(self._affordable("test", job.data.test, TEST))
         preprocessing = job.original.card.preprocessing
         progress.note(
-            f"Original: {job.task.measure.name} {val.reference.value:.2f} on {len(val.split):,} val images"
+            f"Original: {job.task.score_name} {score:.2f} on {len(val.split):,} val images"
             + (f", at {preprocessing}." if preprocessing and not job.original.card.guessed else ".")
         )
+        affordable = int(TEACHING * goal.budget / self.seconds_per_image)
+        unscored = job.data.val.subset(np.setdiff1d(np.arange(len(job.data.val)), scored))
+        division = divide(
+            val,
+            unscored,
+            job.data.train,
+            run.constraint.enough_images,
+            max(affordable, LEAST_SCORED),
+            goal.seed,
+        )
+        val.further, run.manifest.scarce_classes = division.further, list(division.scarce)
+        self._rescore(val)
         run.manifest.examples["train"], run.manifest.chosen = len(job.data.train), None
         run.manifest.device = self.latency.profile.device
         run.save()
         keep_outline(run, job.channels, val.split)
 
-        lessons = Lessons(job.original, job.task, job.data.train, goal.seed + len(run.entries))
+        lessons = Lessons(
+            job.original, job.task, division.train, goal.seed + len(run.entries), division.strata
+        )
         shipping = Shipping(lessons, self.latency.profile.device.symmetric_int8)
         planner = Planner(self.latency, self.target, goal.minimize, goal.orders, goal.seed)
         timing = max(0.5, TIMING * goal.budget)
@@ -122,10 +134,11 @@ class Campaign:
         anchor = self._baselines(shop, planner)
         self._descend(shop, planner, anchor)
 
+        run.manifest.notes += [f"{name} cannot be read, and was left out." for name in lessons.unreadable]
         progress.status("measuring the front")
         if self.target:
             front = run.front
-            contenders = [e for e in run.entries.values() if e in front or within(e, run.max_drop)]
+            contenders = [e for e in run.entries.values() if e in front or run.constraint.allows(e)]
             time_entries(run, self.target, contenders, timing)
             check_on_target(run, self.target, val)
             run.manifest.device_state = self.target.state()
@@ -135,6 +148,18 @@ class Campaign:
             self._score_on(test)
         keep_layer_times(run, self.latency)
         keep_pictures(run, val.split)
+
+    def _rescore(self, val: Examiner) -> None:
+        """A run of an earlier version was judged on less, so its models are judged again."""
+        run, task = self.run, self.job.task
+        run.manifest.task, run.manifest.labelled = task.name, not task.measure.agreement
+        run.manifest.metric = task.score_name
+        if run.manifest.version < VERSION:
+            untested = dict.fromkeys(("test_accuracy", "test_drop", "test_drop_interval"))
+            for entry in reversed(list(run.entries.values())):  # the original last: the others' rows need its
+                verdict = val.verdict(stored_model(run, entry))
+                run.log(entry.having(**kept_on_val(run, entry.id, verdict), **untested))
+            run.manifest.version = VERSION
 
     def _descend(self, shop: Workshop, planner: Planner, anchor: Candidate) -> None:
         space, budget = self.job.space, self.goal.budget
@@ -177,7 +202,7 @@ class Campaign:
         sound = [
             p
             for p in wanted
-            if candidates[p].verdict.drop.measured <= run.max_drop + BROKEN or p == best.precision
+            if shop.drop(candidates[p]) <= shop.limit + run.constraint.gain + BROKEN or p == best.precision
         ] or wanted
         planner.precisions = {p: candidates[p].verdict.loss for p in sound}
         if best.network != ORIGINAL:

@@ -20,10 +20,10 @@ CONNECT_SECONDS, POLL_SECONDS = 5, 0.1
 class Cluster:
     kit: Kit
 
-    def __init__(self, client: "Client") -> None:
+    def __init__(self, client: Client) -> None:
         self.client, self.name = client, f"edgesel-{uuid4().hex}"
 
-    def equipped(self, kit: Kit) -> "Cluster":
+    def equipped(self, kit: Kit) -> Cluster:
         """Sends the kit once. The scheduler hands it to workers that join or restart later."""
         from edgesel.evolution.worker import Outfit
 
@@ -80,7 +80,7 @@ class Cluster:
         try:
             if future.status in ("finished", "error"):
                 return future.result(CONNECT_SECONDS + 60)
-        except (KilledWorker, OSError):
+        except KilledWorker, OSError:
             pass
         except EdgeselError:
             raise

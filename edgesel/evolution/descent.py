@@ -6,6 +6,7 @@ take to recover, and the step is sized so that it can. That finds the limit whet
 
 import math
 import time
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -24,17 +25,29 @@ from edgesel.recovery.lessons import images_to_judge
 FIRST_STEP, STEP_AFTER_SCOUT, LEAST_STEP, LONGEST_STEP = map(math.log, (1.35, 2.0, 1.06, 3.0))
 WORTHWHILE = math.log(1.02)
 STUDY_SHARE, MOST_STUDIED = 0.035, 2000
-SCOUTS = ((20.0, 4), (4.5, 3))  # how many times less they cost, and their recipes
 SCOUT_SECONDS = 5.0
 # Points past the limit: worth a larger input, worth recovering, and not worth the next scout.
 NEAR_MISS, SCOUT_REACH, HOPELESS = 1.0, 18.0, 30.0
+UNSEEN = 60.0  # points that a class loses
 FIRST_TRY_SHARE = 0.4  # of the time
+
+
+@dataclass(frozen=True)
+class Scout:
+    depth: float  # how many times less it costs
+    recipe: int
+    resize: bool
+    reach: float  # points past the limit, in the total, from which it is not worth recovering
+
+
+DEEP, SMALL = Scout(20.0, 4, True, SCOUT_REACH), Scout(4.5, 3, True, SCOUT_REACH)
+NARROW = Scout(3.0, 3, False, 5.0)  # at full size it trains slowly, so it must start near the limit
 
 
 class Descent:
     def __init__(self, shop: Workshop, planner: Planner) -> None:
         self.shop, self.planner, self.space = shop, planner, planner.space
-        self.lessons, self.limit = shop.shipping.lessons, shop.run.max_drop
+        self.lessons, self.limit = shop.shipping.lessons, shop.limit
         self.pacer = Pacer(shop, planner.objective == LATENCY and len(self.space.sizes(most=2)) > 1)
         self.framer = Framer(shop)
         self.trials = Trials(self.pacer, planner, self.framer)
@@ -48,19 +61,31 @@ class Descent:
         if study and not anchor.trained and (scout := self.scouted(anchor, study)):
             anchor, order, study, self.afresh = scout.result, scout.choice.order, None, True
             step, self.planner.rates[DEPTH] = STEP_AFTER_SCOUT, LEAP_RATES[DEPTH]
+        # Where a smaller input broke the original and no scout mended it, the widths go first.
+        fragile = self.framer.worst_drop > self.limit + SCOUT_REACH and not (self.afresh and anchor.plan.size)
         if study and min(self.images_to_study(anchor), len(self.lessons.pool)) > 2 * len(study.places):
             study = None
         while self.pacer.affords(2, 0 if study else self.study_seconds(anchor)):
             study = study or self.study(anchor)
-            proposal = self.planner.propose(study, self.space.shape(anchor.plan), math.exp(step), resize)
+            proposal = self.planner.propose(
+                study, self.space.shape(anchor.plan), math.exp(step), resize and not fragile
+            )
+            if not proposal and fragile:
+                fragile, step = False, FIRST_STEP
+                continue
             if not proposal:
                 break
             trial = self.trials.winner(anchor, study, *proposal, self.afresh)
             child, step = trial.result, min(step, self.trials.gain(anchor, trial.choice))
             share = FIRST_TRY_SHARE if self.pacer.affords(20) else 1
             reach = self.pacer.reach(child, share * self.pacer.left)
-            if child.drop > reach and step > LEAST_STEP and refused < 2 and self.pacer.affords(5):
-                step *= np.clip((reach - anchor.drop) / max(child.drop - anchor.drop, 1e-9), 0.35, 0.75)
+            if self.shop.drop(child) > reach and step > LEAST_STEP and refused < 2 and self.pacer.affords(5):
+                step *= np.clip(
+                    (reach - self.shop.drop(anchor))
+                    / max(self.shop.drop(child) - self.shop.drop(anchor), 1e-9),
+                    0.35,
+                    0.75,
+                )
                 step, refused = max(step, LEAST_STEP), refused + 1
                 continue
             child = self.shop.settled(
@@ -110,22 +135,47 @@ class Descent:
         return 1.5 * self.seconds_per_image * self.images_to_study(parent)  # ranking and planning follow
 
     def scouted(self, parent: Candidate, study: Study) -> Trial | None:
-        """Deep cuts first: a small network trains so fast that it can pass sooner than a light cut."""
-        usual, shape = self.pacer.recipe, self.space.shape(parent.plan)
-        for depth, self.pacer.recipe in SCOUTS:
-            progress.status("trying a deep cut")
-            step = depth * self.space.area(shape.size)
-            if step < 2 or not self.pacer.affords(5) or not (choice := self.planner.leap(study, shape, step)):
-                break
-            plan, seconds = self.planner.plan(study, choice), np.clip(self.shop.left / 8, 0.1, SCOUT_SECONDS)
-            (scout,) = self.shop.make([self.shop.order(study.parent, plan, self.pacer.recipe, seconds)])
-            if scout.drop < self.limit + SCOUT_REACH:
-                scout = self.shop.settled(self.pacer.recovered(scout, 0.4))
-            if self.shop.keep(scout, choice.order):
-                return Trial(choice, scout)
-            if scout.drop < self.limit + NEAR_MISS and (larger := self.fitted(scout, choice.order, parent)):
-                return Trial(choice, larger)
-            if scout.drop > self.limit + HOPELESS:
-                break
+        """Deep cuts first: a small network trains so fast that it can pass sooner than a light cut.
+
+        A smaller input is the cheapest cut, unless it erases fine detail. So one scout keeps the size.
+        """
+        usual, rivals = self.pacer.recipe, [NARROW] * self.pacer.resizable
+        if deep := self.scout(parent, study, DEEP):
+            if found := self.pursued(parent, deep, DEEP):
+                return found
+            rivals += [SMALL] * (self.shop.drop(deep.result) <= self.limit + HOPELESS)
+        tried = [(trial, scout) for scout in rivals if (trial := self.scout(parent, study, scout))]
+        for trial, scout in sorted(tried, key=lambda pair: self.shop.drop(pair[0].result)):
+            if found := self.pursued(parent, trial, scout):
+                return found
         self.pacer.recipe, self.pacer.decay = usual, FIRST_DECAY
         return None
+
+    def scout(self, parent: Candidate, study: Study, scout: Scout) -> Trial | None:
+        progress.status("trying a deep cut")
+        shape = self.space.shape(parent.plan)
+        step = scout.depth * self.space.area(shape.size)
+        if step < 2 or not self.pacer.affords(5):
+            return None
+        if not (choice := self.planner.leap(study, shape, step, scout.resize)):
+            return None
+        plan, seconds = self.planner.plan(study, choice), np.clip(self.shop.left / 8, 0.1, SCOUT_SECONDS)
+        return Trial(choice, *self.shop.make([self.shop.order(study.parent, plan, scout.recipe, seconds)]))
+
+    def pursued(self, parent: Candidate, trial: Trial, scout: Scout) -> Trial | None:
+        """Recovered, if it is within reach, and logged. None unless it then keeps to the limit."""
+        child, self.pacer.recipe = trial.result, scout.recipe
+        total, worst = child.verdict.drop.measured, child.verdict.breakdown.riskiest_class
+        # It has learnt the rest and next to nothing of one class, so the smaller input has erased that class.
+        erased = scout.resize and total < self.limit + NARROW.reach and worst and worst.drop > UNSEEN
+        if (
+            self.shop.drop(child) < self.limit + SCOUT_REACH
+            and total < self.limit + scout.reach
+            and not erased
+        ):
+            child = self.shop.settled(self.pacer.recovered(child, 0.4))
+        if self.shop.keep(child, trial.choice.order):
+            return Trial(trial.choice, child)
+        near = self.shop.drop(child) < self.limit + NEAR_MISS
+        larger = self.fitted(child, trial.choice.order, parent) if near else None
+        return larger and Trial(trial.choice, larger)

@@ -21,9 +21,10 @@ from edgesel.graph.nodes import layer_name
 from edgesel.ranking.costs import places_of
 from edgesel.ranking.klds import class_moments, relevance
 from edgesel.ranking.orders import pooled_by_token
-from edgesel.runs.evidence import Evidence, Layer, Picture, Relevance, changed_images, read_evidence, val_rows
+from edgesel.runs.evidence import Evidence, Layer, Picture, Relevance, read_evidence
 from edgesel.runs.folder import Run
 from edgesel.runs.records import ORIGINAL
+from edgesel.runs.rows import changed_images, measure_of, val_rows
 
 PICTURES_EACH, MOST_PICTURES, PICTURE_SIDE = 24, 120, 144
 PICTURE_SECONDS = 0.5  # decoding large photos is the only slow part
@@ -53,7 +54,7 @@ def keep_relevance(run: Run, study: Study) -> None:
     """Only a study of an uncut network has scores for every channel."""
     if study.plan.kept or study.plan.dropped:
         return
-    channels, labels = study.channels, study.lessons.classes(study.places)
+    channels, labels = study.channels, study.lessons.strata_at(study.places)
     with _adding_to(run) as evidence:
         evidence.relevance = []
         for group in channels.groups:
@@ -87,7 +88,7 @@ def keep_pictures(run: Run, val: Split) -> None:
     wanted: list[int] = []
     for entry in (run.chosen, *run.front, *run.entries.values()):
         if before is not None and (after := val_rows(run, entry.id)) is not None:
-            wanted += changed_images(before, after)[:PICTURES_EACH].tolist()
+            wanted += changed_images(measure_of(run), before, after)[:PICTURES_EACH].tolist()
     with _adding_to(run) as evidence:
         evidence.pictures = {}
         for place in list(dict.fromkeys(wanted))[:MOST_PICTURES]:

@@ -7,11 +7,12 @@ import numpy as np
 from edgesel.core import progress
 from edgesel.core.errors import TargetError
 from edgesel.evolution.examiner import Examiner
-from edgesel.evolution.recording import figures, stored_model
+from edgesel.evolution.recording import figures
 from edgesel.evolution.shipping import timeable
 from edgesel.onnx_io.files import card_in, with_batch_of_one
 from edgesel.onnx_io.running import Runtime
 from edgesel.runs.folder import Run
+from edgesel.runs.model_files import stored_model
 from edgesel.runs.records import ORIGINAL, Entry
 from edgesel.targets.device import Timing
 from edgesel.targets.runner import speedup

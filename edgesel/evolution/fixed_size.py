@@ -7,7 +7,6 @@ from typing import Literal
 import numpy as np
 
 from edgesel.core.errors import InputError
-from edgesel.core.metrics import Accuracy
 from edgesel.evolution.channel_gains import forward_removals
 from edgesel.evolution.filter_ga import evolve
 from edgesel.evolution.job import Job, Subject
@@ -60,7 +59,7 @@ class Selector:
 
     @property
     def retrains_on_labels(self) -> bool:
-        return type(self.job.task.measure) is Accuracy
+        return self.job.task.is_plain_accuracy
 
     @cached_property
     def lessons(self) -> Lessons:

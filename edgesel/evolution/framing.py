@@ -1,7 +1,7 @@
 """How much of the image a network reads, and at what scale.
 
-A smaller input can come from shrinking the image or from leaving out its margins. A CNN is tuned to the
-scale that it was trained at, so a mix of the two often loses half as much as shrinking alone.
+A smaller input can come from shrinking the image or, under --crop, from leaving out its margins. A CNN is
+tuned to the scale that it was trained at, so a mix of the two often loses half as much as shrinking alone.
 """
 
 import math
@@ -28,16 +28,20 @@ SLOPE, FARTHEST = 2.0, 0.7  # points lost per unit of shrinkage; the longest str
 
 class Framer:
     def __init__(self, shop: Workshop) -> None:
-        self.shop, self.space, self.limit = shop, shop.space, shop.run.max_drop
+        self.shop, self.space, self.limit = shop, shop.space, shop.limit
+        self.crop = bool(shop.run.manifest.options.get("crop"))
         self._judged: Network | None = None
         self._cropping = 0.0
         self.seconds = 0.0  # that one try took
+        self.worst_drop = 0.0  # of any try
 
     def shrinkage(self, size: Size) -> float:
         return -math.log(self.space.area(size))
 
     def framed(self, parent: Candidate, plan: Plan, cropping: float | None = None) -> Plan:
         """`plan`, in the frame that suits the parent's weights at its size, judged on training images."""
+        if not self.crop:
+            cropping = 0.0
         if cropping is None and self._judged is not parent.network:
             frames = {share: self._frame(parent.plan, plan.size, share) for share in CROPPING}
             distinct = set(frames.values())
@@ -72,7 +76,7 @@ class Framer:
         This spends what a model has to spare, and rescues one that narrowly fails. Sizes whose shrinkage
         is not above `least` are of no interest.
         """
-        passing, failing = (start, None) if start.drop <= self.limit else (None, start)
+        passing, failing = (start, None) if self.shop.drop(start) <= self.limit else (None, start)
         for _ in range(TRIES):
             began = time.monotonic()
             if self.shop.left < max(self.seconds, self.shop.overhead):
@@ -84,7 +88,10 @@ class Framer:
             (tried,) = self.shop.make([self.shop.order(self._rebuilt(start, plan), plan)])
             tried = replace(tried, trained=start.trained)
             passing, failing = (tried, failing) if self.shop.keep(tried, order) else (passing, tried)
-            self.seconds = time.monotonic() - began
+            self.seconds, self.worst_drop = (
+                time.monotonic() - began,
+                max(self.worst_drop, self.shop.drop(tried)),
+            )
         return passing
 
     def _next_size(self, passing: Candidate | None, failing: Candidate | None, least: float) -> list[Size]:
@@ -92,11 +99,13 @@ class Framer:
         low = self.shrinkage(passing.plan.size) if passing else least
         high = self.shrinkage(failing.plan.size) if failing else math.inf
         if passing and failing:
-            guess = low + (high - low) * (self.limit - passing.drop) / max(failing.drop - passing.drop, 1e-9)
+            guess = low + (high - low) * (self.limit - self.shop.drop(passing)) / max(
+                self.shop.drop(failing) - self.shop.drop(passing), 1e-9
+            )
         elif passing:
-            guess = low + min((self.limit - passing.drop) / SLOPE, FARTHEST)
+            guess = low + min((self.limit - self.shop.drop(passing)) / SLOPE, FARTHEST)
         elif failing:
-            guess = high - (failing.drop - self.limit) / SLOPE
+            guess = high - (self.shop.drop(failing) - self.limit) / SLOPE
         between = [size for size in self.space.ladder if low < self.shrinkage(size) < high]
         # Even the nearest size is a poor bet when the limit seems to lie far short of it.
         if not between or guess - low < 0.2 * (self.shrinkage(between[0]) - low):

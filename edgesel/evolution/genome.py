@@ -75,6 +75,12 @@ class Genome:
         widths = self.widths[np.arange(len(self.widths)), rows[:, WIDTHS : self.branches.start]]
         return widths.astype(float), (rows[:, self.branches] | self.gone).astype(float)
 
+    def narrowest(self) -> np.ndarray:
+        """Every cut at once, at each precision."""
+        rows = np.tile(self.upper, (len(self.precisions), 1))
+        rows[:, PRECISION] = range(len(rows))
+        return rows
+
     def cuts(self, rows: np.ndarray) -> np.ndarray:
         groups = np.arange(len(self.widths))
         costs = self.costs[rows[:, [ORDER]], groups, rows[:, WIDTHS : self.branches.start]]

@@ -20,9 +20,9 @@ CLEARLY = 1.15  # a ratio of losses that is more than noise
 
 class Pacer:
     def __init__(self, shop: Workshop, resizable: bool) -> None:
-        self.shop, self.limit, self.resizable = shop, shop.run.max_drop, resizable
+        self.shop, self.limit, self.resizable = shop, shop.limit, resizable
         self.trial_seconds = 0.15 * math.sqrt(max(shop.left, 1))
-        self.has_plenty = len(shop.shipping.lessons.pool) >= PLENTY
+        self.has_plenty = len(shop.shipping.lessons.split) >= PLENTY
         self.recipe, self.decay = 2 if self.has_plenty else 1, FIRST_DECAY
 
     @property
@@ -49,21 +49,25 @@ class Pacer:
         until = self.left * max(0, 1 - share)
         for bout in count():
             room = self.left - until
-            if bout and room < self.trial_seconds and child.drop <= self.reach(child, self.left / 2):
+            if (
+                bout
+                and room < self.trial_seconds
+                and self.shop.drop(child) <= self.reach(child, self.left / 2)
+            ):
                 room = self.left / 2  # a near miss is a better bet than starting a smaller step
-            if child.drop <= self.limit or room < self.trial_seconds:
+            if self.shop.drop(child) <= self.limit or room < self.trial_seconds:
                 break
-            if bout and child.drop > self.reach(child, 3 * room) and share < 1:
+            if bout and self.shop.drop(child) > self.reach(child, 3 * room) and share < 1:
                 break
-            excess = (child.drop - self.floor(child)) / max(self.limit - self.floor(child), 0.01)
+            excess = (self.shop.drop(child) - self.floor(child)) / max(self.limit - self.floor(child), 0.01)
             seconds = child.trained * float(np.clip(excess ** (1 / self.decay), 1.5, MOST_GROWTH))
             seconds = room if room < 1.5 * seconds else seconds
-            progress.status(f"recovering from a drop of {child.drop:.1f}")
+            progress.status(f"recovering from a drop of {self.shop.drop(child):.1f}")
             before, child = child, replace(self.bout(child, seconds), trained=child.trained + seconds)
             self.learn_decay(before, child)
-            stalled = (
-                child.verdict.loss > STALLED * before.verdict.loss and child.drop > STALLED * before.drop
-            )
+            stalled = child.verdict.loss > STALLED * before.verdict.loss and self.shop.drop(
+                child
+            ) > STALLED * self.shop.drop(before)
             if stalled and seconds > 4 * self.trial_seconds and self.resizable and self.affords(8):
                 break
         return child
@@ -71,7 +75,7 @@ class Pacer:
     def learn_decay(self, before: Candidate, after: Candidate) -> None:
         """An easy task recovers far faster than a hard one, and can take longer steps."""
         first, second = (
-            max(each.drop - self.floor(each), 0.1 * self.limit, 0.01) for each in (before, after)
+            max(self.shop.drop(each) - self.floor(each), 0.1 * self.limit, 0.01) for each in (before, after)
         )
         seen = math.log(first / second) / math.log(after.trained / before.trained)
         self.decay = float(np.clip((self.decay + seen) / 2, LEAST_DECAY, MOST_DECAY))
@@ -83,7 +87,7 @@ class Pacer:
         made = self.shop.make([self.shop.order(child.network, child.plan, each, seconds) for each in recipes])
         recipe, longer = min(zip(recipes, made, strict=True), key=lambda pair: pair[1].verdict.loss)
         self.recipe = recipe
-        if longer.verdict.loss > child.verdict.loss and longer.drop > child.drop:
+        if longer.verdict.loss > child.verdict.loss and self.shop.drop(longer) > self.shop.drop(child):
             if seconds > 4 * self.trial_seconds or longer.verdict.loss > CLEARLY * child.verdict.loss:
                 self.recipe = max(0, recipe - 1)
             return child

@@ -21,6 +21,7 @@ DEPTH, RESOLUTION = 1, 2  # among the kinds of cut, after width
 MARGIN = 1.3  # by which a kind of cut that won a trial is preferred next time
 CLOSE = 1.05  # an order that measures within this of the best stays a gene
 MOST_SIZES, MOST_REFITS = 4, 3
+LEAP_BY_WIDTH = 0.85  # of all that narrower layers could gain, on a log scale
 LEAP_BY_AREA, LEAP_RATES = 0.85, np.array([1.0, 0.25, 0.0])
 
 
@@ -77,11 +78,15 @@ class Planner:
             kind: genome.choice(rows[found][0]) for kind, found in differing.items() if found.any()
         }
 
-    def leap(self, study: Study, parent: Shape, step: float) -> Choice | None:
+    def leap(self, study: Study, parent: Shape, step: float, resize: bool) -> Choice | None:
         """A cut too deep for the predictors, by rule of thumb: mostly resolution, then depth."""
-        size = self._sizes(parent, step**-LEAP_BY_AREA)[-1]
+        size = self._sizes(parent, step**-LEAP_BY_AREA)[-1] if resize else parent.size
         damage = replace(self._damage(study, parent), rates=LEAP_RATES)
-        rows = self._evolved(genome := self._genome(parent, [size], damage), step)
+        genome = self._genome(parent, [size], damage)
+        if not resize:  # the last channels save next to nothing, and a network cannot learn without them
+            narrowest = genome.objectives(genome.narrowest())[:, self.objective].min()
+            step = min(step, (self.cost(parent) / narrowest) ** LEAP_BY_WIDTH)
+        rows = self._evolved(genome, step)
         return None if rows is None else genome.choice(rows[0])
 
     def _genome(self, parent: Shape, sizes: list[Size], damage: Damage) -> Genome:

@@ -1,17 +1,14 @@
 """Scoring many candidates on few examples each (Maron and Moore's racing)."""
 
 from collections.abc import Callable, Hashable
-from typing import Generic, TypeVar
 
 import numpy as np
-
-Candidate = TypeVar("Candidate", bound=Hashable)
 
 FIRST_LAP = 128  # examples; each later lap doubles the total
 STANDARD_ERRORS = 2  # behind the leader, at which a candidate stops
 
 
-class Race(Generic[Candidate]):
+class Race[Candidate: Hashable]:
     """A fitness that scores no candidate twice, and stops scoring one once it clearly trails the leader.
 
     The leader has always been scored on every example. One that stopped gets the leader's score minus the

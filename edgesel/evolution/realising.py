@@ -27,10 +27,6 @@ class Candidate:
     verdict: Verdict
     trained: float = 0.0  # seconds since its cut
 
-    @property
-    def drop(self) -> float:
-        return max(self.verdict.drop.measured, self.verdict.drop.cautious)
-
 
 @dataclass(frozen=True)
 class Order:
@@ -43,7 +39,7 @@ class Order:
     float_layers: int
     graphs: dict[Size, Graph]  # the original's at the sizes involved, which a worker cannot capture
 
-    def within(self, deadline: float) -> "Order":
+    def within(self, deadline: float) -> Order:
         return replace(self, seconds=max(0, min(self.seconds, deadline - time.monotonic())))
 
 

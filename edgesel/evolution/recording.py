@@ -3,7 +3,6 @@
 from typing import Any
 
 import onnx
-import safetensors.numpy
 
 from edgesel.evolution.examiner import Verdict
 from edgesel.graph.network import Network
@@ -12,6 +11,7 @@ from edgesel.graph.storage import read_network, to_bytes
 from edgesel.graph.surgery import window_of
 from edgesel.runs.folder import Part, Run
 from edgesel.runs.records import Entry
+from edgesel.runs.rows import write_rows
 
 UNMERGED: Part = "unmerged.safetensors"
 
@@ -19,10 +19,16 @@ UNMERGED: Part = "unmerged.safetensors"
 def figures(split: str, verdict: Verdict) -> dict[str, Any]:
     drop = verdict.drop
     return {
-        f"{split}_accuracy": verdict.score.value,
+        f"{split}_accuracy": verdict.score,
         f"{split}_drop": drop.measured,
         f"{split}_drop_interval": drop.interval,
+        f"{split}_breakdown": verdict.breakdown,
     }
+
+
+def kept_on_val(run: Run, identity: str, verdict: Verdict) -> dict[str, Any]:
+    write_rows(run, identity, verdict.rows)
+    return figures("val", verdict) | {"cautious_drop": verdict.drop.cautious}
 
 
 def record(
@@ -41,8 +47,7 @@ def record(
     run.write(identity, "onnx", model.SerializeToString())
     run.write(identity, "plan.json", plan.model_dump_json())
     if verdict:
-        run.write(identity, "val.safetensors", safetensors.numpy.save({"rows": verdict.score.rows}))
-        more |= figures("val", verdict) | {"cautious_drop": verdict.drop.cautious}
+        more |= kept_on_val(run, identity, verdict)
     size = network.card.preprocessing.size if network.card.preprocessing else None
     return run.log(
         Entry(
@@ -55,10 +60,6 @@ def record(
             **more,
         )
     )
-
-
-def stored_model(run: Run, entry: Entry) -> onnx.ModelProto:
-    return onnx.load_from_string(run.read(entry.id, "onnx"))
 
 
 def stored_parent(run: Run, entry: Entry) -> Network:

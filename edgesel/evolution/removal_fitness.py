@@ -5,7 +5,6 @@ from functools import cache, lru_cache
 import numpy as np
 import onnx
 
-from edgesel.core.metrics import Accuracy
 from edgesel.evolution.examiner import Examiner
 from edgesel.evolution.filter_ga import Fitness, Removal
 from edgesel.evolution.job import Job
@@ -32,9 +31,9 @@ def fitness_on_val(job: Job, seed: int) -> Fitness:
     def model_without(removal: Removal) -> onnx.ModelProto:
         return write_onnx(job.space.build(job.channels.plan(kept_after(removal, job.channels))))
 
-    if type(measure) is not Accuracy:
+    if not job.task.is_plain_accuracy:
         examiner = Examiner(write_onnx(job.original), job.task, val)
-        score = cache(lambda removal: examiner.verdict(model_without(removal)).score.value)
+        score = cache(lambda removal: examiner.verdict(model_without(removal)).score)
         return lambda removals: [score(removal) for removal in removals]
 
     order, ready = np.random.default_rng(seed).permutation(len(val)), dict[int, list[np.ndarray]]()
@@ -51,6 +50,6 @@ def fitness_on_val(job: Job, seed: int) -> Fitness:
     def correct(removal: Removal, part: slice) -> np.ndarray:
         outputs = runtime(removal).map(map(inputs, range(len(val))[part][::BATCH]))
         scores = np.concatenate([first for first, *_ in outputs])
-        return 100 * measure.rows([scores], val.targets(order[part], preprocessing))[:, 0].astype(float)
+        return 100 * measure.rows(scores, val.targets(order[part], preprocessing))[:, 0].astype(float)
 
     return Race(correct, len(val))

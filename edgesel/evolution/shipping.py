@@ -16,7 +16,7 @@ from edgesel.onnx_io.running import Runtime
 from edgesel.recovery.lessons import Lessons, sample_size
 from edgesel.targets.target import Target
 
-CALIBRATION_IMAGES = 48
+CALIBRATION_IMAGES, RARE_IMAGES = 48, 48
 SECONDS_EACH = 0.06
 WORTH_TIME = 2.0  # a slower variant must be this many times closer to fp32
 NEGLIGIBLE = 0.005  # of the distance between two unrelated images' outputs
@@ -25,25 +25,25 @@ NEGLIGIBLE = 0.005  # of the distance between two unrelated images' outputs
 class Shipping:
     def __init__(self, lessons: Lessons, symmetric: bool) -> None:
         self.lessons, self.symmetric = lessons, symmetric
-        self.float_layers = 0
+        self.float_layers, self.rare = 0, lessons.rare_places(RARE_IMAGES)
 
     def _examples(self, network: Network) -> list[list[np.ndarray]]:
-        images = self.lessons.split.inputs(self.lessons.pool[:CALIBRATION_IMAGES], network.card.preprocessing)
+        """Usual images, and then rare ones."""
+        usual = np.arange(min(CALIBRATION_IMAGES, len(self.lessons.pool)))
+        images = self.lessons.arrays(np.append(usual, self.rare), network.card.preprocessing)
         return [[x[index : index + 1] for x in images] for index in range(len(images[0]))]
 
     def _variants(
         self, network: Network, model: onnx.ModelProto, options: Sequence[int]
     ) -> list[onnx.ModelProto]:
         quantiser = Quantiser(model, self.symmetric)
-        calibration = calibrate(model, quantiser.activations(), self._examples(network))
+        calibration = calibrate(model, quantiser.activations(), self._examples(network), len(self.rare))
         return [
             at_precision(quantiser.quantise(calibration, count), network.card, "int8") for count in options
         ]
 
     def convert(self, network: Network, precision: Precision) -> onnx.ModelProto:
-        model = verified_onnx(
-            network, self.lessons.split.inputs(self.lessons.pool[:3], network.card.preprocessing)
-        )
+        model = verified_onnx(network, self.lessons.arrays(np.arange(3), network.card.preprocessing))
         if precision == "int8":
             return self._variants(network, model, [self.float_layers])[0]
         return at_precision(model, network.card, precision)

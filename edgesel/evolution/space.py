@@ -96,7 +96,7 @@ class Space:
                     self._any_size = bool(found and found.network.graph.nodes == original.nodes)
             except torch.OutOfMemoryError:
                 raise
-            except (InputError, RuntimeError):
+            except InputError, RuntimeError:
                 self._at[size] = None
             if list(self._at.values()).count(None) == len(self._at) - 1 >= MOST_REFUSED:
                 self._recapture = None  # the model has one size written into it

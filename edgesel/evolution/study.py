@@ -43,7 +43,7 @@ class Study:
 
     def orders(self, criterion: Criterion) -> list[np.ndarray]:
         if criterion not in self._orders:
-            evidence = self.statistics, self.groups, self.lessons.classes(self.places)
+            evidence = self.statistics, self.groups, self.lessons.strata_at(self.places)
             self._orders[criterion] = removal_orders(
                 criterion, self.network, self.channels, self.held, *evidence
             )

@@ -61,7 +61,9 @@ class Trials:
             )
             for kind, choice in choices.items()
         ]
-        tried = dict(zip(choices, map(Trial, choices.values(), self.shop.make(orders)), strict=True))
+        tried = dict(
+            zip(choices, map(Trial, choices.values(), self.shop.make(orders), strict=True), strict=True)
+        )
         self.rivals_seconds -= len(kinds) * (self.pacer.trial_seconds + self.shop.overhead)
         leader = tried["best"]
         for kind in tried.keys() & others.keys():
@@ -81,4 +83,4 @@ class Trials:
         if added.min() <= 0:
             return added[0] < added[1]
         prices = added / [self.gain(parent, trial.choice) for trial in (rival, leader)]
-        return prices[0] < prices[1]
+        return bool(prices[0] < prices[1])

@@ -5,6 +5,7 @@ import inspect
 import pickle
 import threading
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +15,6 @@ import torch
 from distributed import WorkerPlugin, get_worker
 
 from edgesel.core.errors import InputError
-from edgesel.core.metrics import OwnMetric
 from edgesel.data.dataset import Split
 from edgesel.evolution.realising import Candidate, Kit
 from edgesel.evolution.shipping import Shipping
@@ -42,19 +42,24 @@ class Outfit(WorkerPlugin):
                 f"The val images take {size / 1e9:.1f} GB, and a cluster is sent at most "
                 f"{MOST_VAL_BYTES / 1e9:.0f} GB. Shrink them, or leave out --scheduler."
             )
-        examiner.split = examiner.split.packed()
-        some = lessons.pool[: max(WEIGHED, MOST_TRAIN_BYTES // _bytes_each(lessons.split))]
-        if isinstance(measure := lessons.task.measure, OwnMetric):
+        others = list(map(copy.copy, examiner.further.examiners)) if examiner.further else []
+        examiner.further = examiner.further and replace(examiner.further, examiners=others)
+        for each in (examiner, *others):
+            each.split = each.split.packed()
+        some = np.unique(lessons.pool[: max(WEIGHED, MOST_TRAIN_BYTES // _bytes_each(lessons.split))])
+        if metric := lessons.task.metric:
             with suppress(ValueError, TypeError):  # the user's file is on this machine only
-                cloudpickle.register_pickle_by_value(inspect.getmodule(measure.metric))
-        train = lessons.split.subset(np.sort(some)).packed()
-        self.parts = packed((kit.space.channels, train, examiner, kit.shipping.symmetric))
+                cloudpickle.register_pickle_by_value(inspect.getmodule(metric.function))
+        train = lessons.split.subset(some).packed()
+        self.parts = packed(
+            (kit.space.channels, train, lessons.strata[some], examiner, kit.shipping.symmetric)
+        )
 
     @cached_property
     def kit(self) -> Kit:
-        channels, train, examiner, symmetric = pickle.loads(vars(self).pop("parts"))
+        channels, train, strata, examiner, symmetric = pickle.loads(vars(self).pop("parts"))
         seed = int(np.random.default_rng().integers(2**31))  # each worker draws its own views
-        lessons = Lessons(channels.network, examiner.task, train, seed)
+        lessons = Lessons(channels.network, examiner.task, train, seed, strata)
         lessons.prepare(0)
         return Kit(Space(channels), Shipping(lessons, symmetric), examiner)
 

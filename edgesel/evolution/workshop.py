@@ -17,7 +17,6 @@ from edgesel.graph.network import Network
 from edgesel.graph.plan import Plan
 from edgesel.graph.storage import to_bytes
 from edgesel.recovery.distillation import RECIPES
-from edgesel.runs.choosing import within
 from edgesel.runs.folder import Run
 from edgesel.runs.records import ORIGINAL
 from edgesel.targets.target import Target
@@ -40,6 +39,15 @@ class Workshop:
     def left(self) -> float:
         return self.deadline - time.monotonic()
 
+    @property
+    def limit(self) -> float:
+        return self.run.constraint.max_drop
+
+    def drop(self, child: Candidate) -> float:
+        """Its worst loss, of the total, a class or an output, in points that compare with `limit`."""
+        verdict = child.verdict
+        return self.run.constraint.drop(verdict.drop.measured, verdict.drop.cautious, verdict.breakdown)
+
     def order(self, start: Network | Parent, plan: Plan, recipe: int = 0, seconds: float = 0) -> Order:
         sizes = {plan.size, start.plan.size} if isinstance(start, Parent) else set()
         graphs = {size: self.space.at(size).network.graph for size in sizes}
@@ -61,14 +69,14 @@ class Workshop:
 
     def settled(self, child: Candidate) -> Candidate:
         """Which layers are best left in float changes as the network shrinks."""
-        if child.plan.precision != "int8" or child.drop > self.run.max_drop or self.left < 10 * self.overhead:
+        if child.plan.precision != "int8" or self.drop(child) > self.limit or self.left < 10 * self.overhead:
             return child
         before = self.shipping.float_layers
         model = self.shipping.tune(merged(child.network), self.target)
         if self.shipping.float_layers == before:
             return child
         tuned = replace(child, model=model, verdict=self.examiner.verdict(model))
-        if tuned.drop <= self.run.max_drop:
+        if self.drop(tuned) <= self.limit:
             return tuned
         self.shipping.float_layers = before
         return child
@@ -89,15 +97,10 @@ class Workshop:
         if shipped is not child.network:
             run.write(name, UNMERGED, to_bytes(child.network))
         entry = record(run, name, shipped, child.plan, child.model, child.verdict, order=order, **timing)
-        passed = within(entry, run.max_drop)
+        objection = run.constraint.objection(entry)
         size = f"{entry.input_described}, " if entry.input_size else ""
-        fault = (
-            "over the limit"
-            if child.verdict.drop.measured > run.max_drop
-            else "too close to the limit to trust"
-        )
         progress.note(
             f"{entry.id}: {size}{entry.parameters:,} parameters, {ms:.3g} ms, {entry.val_accuracy:.2f} on val"
-            + ("" if passed else f" ({fault})")
+            + (f" ({objection})" if objection else "")
         )
-        return passed
+        return not objection

@@ -53,6 +53,19 @@ def folded(network: Network) -> Network:
     return Network(graph.bypassing(stand_ins), weights, network.card)
 
 
+def by_image(network: Network) -> Network:
+    """BatchNorm without running statistics, as it acts on a batch of one: each image normalises itself."""
+
+    def alone(node: Node) -> Node:
+        if node.kind != "batch_norm" or node.args["running_mean"] is not None:
+            return node
+        args = {key: value for key, value in node.args.items() if key != "training"}
+        return replace(node, op="instance_norm.default", args=args | {"use_input_stats": True})
+
+    graph = replace(network.graph, nodes=tuple(map(alone, network.graph.nodes)))
+    return network if graph.nodes == network.graph.nodes else Network(graph, network.weights, network.card)
+
+
 def normalisable(network: Network) -> list[Node]:
     """Hidden convolutions with enough positions for a small batch to give steady statistics."""
     graph = network.graph

@@ -14,8 +14,9 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils._pytree import tree_leaves, tree_unflatten
 
 from edgesel.core.errors import InputError, gist
+from edgesel.core.interrupts import interruptible
 from edgesel.core.preprocessing import ModelCard
-from edgesel.graph.batch_norm import folded
+from edgesel.graph.batch_norm import by_image, folded
 from edgesel.graph.builder import Builder
 from edgesel.graph.canonical import REWRITES, Captured
 from edgesel.graph.network import Network, mismatch
@@ -56,12 +57,12 @@ def capture(module: nn.Module, inputs: Sequence[Tensor], card: ModelCard) -> Net
     """`module` is in eval mode, and `inputs` have the example batch size. The result shares no weights."""
     # Checking at another batch size shows where the captured one has been written into the graph.
     others = [torch.cat([x, x[:1]]) for x in inputs]
-    expected = eager_outputs(module, others)
+    expected = _one_at_a_time(module, others)
     if isinstance(module, Network):
-        return folded(Network(module.graph, module.weights, card))
+        return by_image(folded(Network(module.graph, module.weights, card)))
     try:
-        with quietly():
-            network = folded(_translate(_export(module, inputs), inputs, card))
+        with interruptible(), quietly():
+            network = by_image(folded(_translate(_export(module, inputs), inputs, card)))
         with torch.no_grad():
             difference = mismatch(expected, network.run(others))
     except InputError:
@@ -74,10 +75,26 @@ def capture(module: nn.Module, inputs: Sequence[Tensor], card: ModelCard) -> Net
         ) from error
     if difference > TOLERANCE:
         raise InputError(
-            "The captured graph does not give the model's outputs. In eval mode it must not draw random "
-            "numbers, change its own state or depend on the batch size."
+            "The captured graph does not give the model's outputs for one image at a time, which is how its "
+            "file will run. In eval mode it must not depend on the batch size or on the other images in a "
+            "batch, draw random numbers or change its own state."
         )
     return network
+
+
+def _one_at_a_time(module: nn.Module, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """The outputs for a batch, each row as the model gives it for that example alone."""
+    together = eager_outputs(module, inputs)
+    try:
+        singly = [eager_outputs(module, [x[row : row + 1] for x in inputs]) for row in range(len(inputs[0]))]
+    except InputError:  # a squeeze() that takes the batch axis too; the graph has no such trouble
+        doubled = ([x[[row, row]] for x in inputs] for row in range(len(inputs[0])))
+        singly = [[y[:1] if y.ndim else y for y in eager_outputs(module, pair)] for pair in doubled]
+    for at, batch in enumerate(together):
+        rows = [outputs[at].flatten() for outputs in singly if at < len(outputs)]
+        if batch.shape[:1] == (len(inputs[0]),) and sum(map(len, rows)) == batch.numel():
+            together[at] = torch.cat(rows).view(batch.shape)
+    return together
 
 
 def _export(module: nn.Module, inputs: Sequence[Tensor]) -> torch.export.ExportedProgram:

@@ -87,5 +87,5 @@ def _slices_cleanly(channels: Channels, groups: Sequence[Group]) -> bool:
     try:
         sliced = prune(channels, channels.plan(keep)).run(inputs)
         return mismatch(channels.network.run(inputs, masking(channels, keep)), sliced) < TOLERANCE
-    except (RuntimeError, IndexError):
+    except RuntimeError, IndexError:
         return False

@@ -49,7 +49,7 @@ class Node:
         """The tensor that it works on."""
         return self.reads[0]
 
-    def having(self, **args: Any) -> "Node":
+    def having(self, **args: Any) -> Node:
         return replace(self, args=self.args | args)
 
 
@@ -88,7 +88,7 @@ class Graph:
         given = {given.name for given in self.inputs} | self.by_name.keys()
         return [node for node in self.nodes if node.kind in LAYERS and not given & set(node.reads[1:])]
 
-    def taking(self, size: tuple[int, int]) -> "Graph":
+    def taking(self, size: tuple[int, int]) -> Graph:
         """The same nodes, on an image of another size."""
         (image,) = self.inputs
         return replace(self, inputs=(replace(image, shape=(image.shape[0], *size)),))
@@ -100,7 +100,7 @@ class Graph:
                 needed.update(node.reads)
         return needed
 
-    def bypassing(self, stand_ins: dict[str, str]) -> "Graph":
+    def bypassing(self, stand_ins: dict[str, str]) -> Graph:
         """Read another tensor in place of each named one, and drop what no longer counts."""
 
         def follow(leaf: Any) -> Any:

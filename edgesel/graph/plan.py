@@ -15,5 +15,5 @@ class Plan(BaseModel, frozen=True):
     frame: tuple[int, int] | None = None  # a larger input, of which the network reads the middle `size`
     precision: Precision = "fp32"
 
-    def having(self, **values: Any) -> "Plan":
+    def having(self, **values: Any) -> Plan:
         return self.model_copy(update=values)

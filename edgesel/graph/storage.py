@@ -39,7 +39,7 @@ def is_stored_network(path: Path) -> bool:
     try:
         with safe_open(path, "pt") as file:
             return GRAPH_KEY in (file.metadata() or {})
-    except (OSError, SafetensorError):
+    except OSError, SafetensorError:
         return False
 
 

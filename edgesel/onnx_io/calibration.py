@@ -22,8 +22,9 @@ class Calibration:
 
 
 def calibrate(
-    model: onnx.ModelProto, names: Sequence[str], examples: Iterable[Sequence[np.ndarray]]
+    model: onnx.ModelProto, names: Sequence[str], examples: Iterable[Sequence[np.ndarray]], rare: int = 0
 ) -> Calibration:
+    """The last `rare` examples are of rare classes. Their extremes are their signal, so all of them fit."""
     if not names:
         return Calibration({})
     draft = Draft(model.opset_import[0].version, "range")
@@ -43,8 +44,10 @@ def calibrate(
         helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in results
     )
     seen, *pooled = map(np.concatenate, zip(*Runtime(probe).map(examples), strict=True))
-    lows, highs = np.percentile(seen[:, ::2], 100 - COVERED, 0), np.percentile(seen[:, 1::2], COVERED, 0)
+    usual = len(seen) - rare
+    lows = np.vstack([np.percentile(seen[:usual, ::2], 100 - COVERED, 0), seen[usual:, ::2]]).min(0)
+    highs = np.vstack([np.percentile(seen[:usual, 1::2], COVERED, 0), seen[usual:, 1::2]]).max(0)
     return Calibration(
         {name: (float(low), float(high)) for name, low, high in zip(names, lows, highs, strict=True)},
-        {name: values.mean(0).ravel() for name, values in zip(convolved, pooled, strict=True)},
+        {name: values[:usual].mean(0).ravel() for name, values in zip(convolved, pooled, strict=True)},
     )

@@ -26,14 +26,16 @@ def simplified(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def verified_onnx(network: Network, inputs: Sequence[np.ndarray] | None = None) -> onnx.ModelProto:
-    """Simplified, in fp32. It is checked on `inputs` or on noise, at a batch size other than the captured."""
+    """Simplified, in fp32. It is checked on `inputs` or on noise: singly, as it ships, and as a batch."""
     inputs = [x[:3] for x in inputs] if inputs else [x.cpu().numpy() for x in network.noise(3)]
+    batches = inputs, [x[:1] for x in inputs]
     with torch.no_grad(), exactly():
-        expected = network.run([torch.from_numpy(x).to(network.device) for x in inputs])
+        expected = [network.run([torch.from_numpy(x).to(network.device) for x in batch]) for batch in batches]
     model = write_onnx(network)
     try:
         model = simplified(model)
-        difference = mismatch(expected, Runtime(model)(inputs), SLACK)
+        found = map(Runtime(model), batches)
+        difference = max(mismatch(*pair, SLACK) for pair in zip(expected, found, strict=True))
     except Exception as error:
         raise InputError(
             f"onnxruntime cannot run the exported model ({gist(error)}). Replace the operator that it names."

@@ -18,7 +18,7 @@ IMAGES = 64
 
 def scalable_head(network: Network, task: Task) -> Node | None:
     """The layer whose gain is the gain of the class scores, and of nothing else."""
-    if not isinstance(task, Classes) or task.local:
+    if not isinstance(task, Classes) or task.dense:
         return None
     graph, name = network.graph, network.graph.results[0]
     squashes = {"softmax", "sigmoid"} if task.probabilities else set()  # which the task then undoes

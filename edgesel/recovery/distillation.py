@@ -105,7 +105,7 @@ def distil_for_seconds(network: Network, lessons: Lessons, recipe: Recipe, secon
 
 
 def distil_for_epochs(network: Network, lessons: Lessons, epochs: int) -> Network:
-    images = epochs * len(lessons.pool)
+    images = epochs * len(lessons.split)
     with progress.stage("Retraining", images) as advance:
 
         def done(seen: int) -> float:

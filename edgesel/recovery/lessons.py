@@ -13,8 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from edgesel.core import progress
 from edgesel.core.preprocessing import Preprocessing
-from edgesel.data.dataset import Split
+from edgesel.data.dataset import Split, UnreadableImage
+from edgesel.data.strata import boosted, in_turns, repeats, strata_of
 from edgesel.graph.network import Network
 from edgesel.training.augmentation import MIRRORED, UPENDED, moved, random_moves
 from edgesel.training.devices import batch_size_at, with_smaller_batches
@@ -22,6 +24,7 @@ from edgesel.training.tasks import Classes, Task
 
 TEACHING_SHARE = 0.2
 LEAST_VIEWS, MOST_VIEWS, MOST_BYTES = 256, 400_000, 400_000_000
+MOST_UNREADABLE = 20  # more than a few damaged files: the disk or the copy is at fault
 SAMPLE_VALUES = 50_000_000
 JUDGED_VALUES = 30_000_000  # of input; about 200 images at 224 px
 MIRROR_AGREEMENT = 0.85  # below this, mirroring changes what the images show
@@ -36,10 +39,22 @@ class Lesson:
 
 
 class Lessons:
-    def __init__(self, original: Network, task: Task, split: Split, seed: int) -> None:
+    def __init__(
+        self, original: Network, task: Task, split: Split, seed: int, strata: np.ndarray | None = None
+    ) -> None:
+        """Images of rare `strata` are shown more often. By default those are the classes."""
         self.original, self.task, self.split = original, task, split
         self.random = np.random.default_rng(seed)
-        self.pool = self.random.permutation(len(split))  # a place is an index into this
+        everything = np.arange(len(split))
+        if strata is None:
+            known = task.uses_labels
+            strata = (
+                strata_of(task.measure.contents(split.truth(everything, None))) if known else 0 * everything
+            )
+        self.strata = strata
+        self.pool = boosted(strata, self.random)  # a place is an index into this
+        self.repeated = np.ones(len(self.pool), bool)
+        self.repeated[np.unique(self.pool, return_index=True)[1]] = False
         shapes = [original.examples[name].shape[1:] for name in original.graph.results]
         self.room = min(MOST_VIEWS, MOST_BYTES // (4 * sum(shape.numel() for shape in shapes)))
         if self.room < max(LEAST_VIEWS, min(2 * len(split), 4096)):
@@ -48,17 +63,33 @@ class Lessons:
         self.moves = np.zeros((self.room, 3))
         self.made = 0  # view number n shows the image at place n, wrapping round
         self._credit = 0.0  # seconds that may still go to new views
+        self.unreadable: list[str] = []
         self.flips = self._harmless_flips()
 
-    def inputs(self, places: np.ndarray, preprocessing: Preprocessing | None) -> list[Tensor]:
-        return on_device(
-            self.split.inputs(self.pool[places % len(self.pool)], preprocessing), self.original.device
-        )
+    def arrays(self, places: np.ndarray, preprocessing: Preprocessing | None) -> tuple[np.ndarray, ...]:
+        """An image that turns out to be damaged gives its places to another."""
+        while True:
+            indices = self.pool[places % len(self.pool)]
+            try:
+                return self.split.inputs(indices, preprocessing)
+            except UnreadableImage as error:
+                bad = np.isin(self.pool, [index for index in indices if self.split.name(index) == error.name])
+                if not bad.any() or bad.all() or len(self.unreadable) >= MOST_UNREADABLE:
+                    raise
+                self.pool[bad] = self.pool[~bad][0]
+                self.unreadable.append(error.name)
+                progress.note(f"{error} The search goes on without it.")
 
-    def classes(self, places: np.ndarray) -> np.ndarray:
-        """Their labels; without any, all images count as one class."""
-        labels = self.split.labels
-        return np.zeros(len(places), int) if labels is None else labels[self.pool[places % len(self.pool)]]
+    def inputs(self, places: np.ndarray, preprocessing: Preprocessing | None) -> list[Tensor]:
+        return on_device(self.arrays(places, preprocessing), self.original.device)
+
+    def strata_at(self, places: np.ndarray) -> np.ndarray:
+        return self.strata[self.pool[places % len(self.pool)]]
+
+    def rare_places(self, most: int) -> np.ndarray:
+        """Of different rare images, from each rare stratum in turn."""
+        places = np.flatnonzero(~self.repeated & (repeats(self.strata)[self.pool] > 1))
+        return places[in_turns(self.strata_at(places), np.random.default_rng(0))[:most]]
 
     def prepare(self, seconds: float) -> None:
         """Answer each image once, or as many as fit in `seconds`."""
@@ -83,11 +114,13 @@ class Lessons:
     def _lesson(
         self, views: np.ndarray, moves: np.ndarray, taught: list[Tensor], preprocessing: Preprocessing | None
     ) -> Lesson:
-        device = self.original.device
-        labels = torch.from_numpy(self.classes(views)).to(device) if self.task.uses_labels else None
-        return Lesson(
-            self._seen(views, moves, preprocessing), [answer.to(device) for answer in taught], labels
-        )
+        device, inputs, labels = self.original.device, self._seen(views, moves, preprocessing), None
+        taught = [answer.to(device) for answer in taught]
+        if self.task.uses_labels:
+            given = self.split.truth(self.pool[views % len(self.pool)], None)
+            labels, changed = on_device([given, moves.any(1) & bool(preprocessing)], device)
+            labels = self.task.still_true(labels, taught[0], changed)
+        return Lesson(inputs, taught, labels)
 
     def _recall(self, views: np.ndarray) -> tuple[np.ndarray, list[Tensor]]:
         return self.moves[views % self.room], [answer[views % self.room] for answer in self.answers]
@@ -104,12 +137,13 @@ class Lessons:
 
     def _fresh(self, count: int) -> tuple[np.ndarray, np.ndarray, list[Tensor]]:
         views = np.arange(self.made, self.made + count)
-        moves = random_moves(count, self.flips, self.random) * (views >= len(self.pool))[:, None]
+        again = (views >= len(self.pool)) | self.repeated[views % len(self.pool)]
+        moves = random_moves(count, self.flips, self.random) * again[:, None]
         taught = self._teach(self._seen(views, moves, self.original.card.preprocessing))
         if self.room:
             self.moves[views % self.room] = moves
             for remembered, answer in zip(self.answers, taught, strict=True):
-                remembered[views % self.room] = answer.cpu()
+                remembered[torch.from_numpy(views % self.room)] = answer.cpu()
         self.made += count
         return views, moves, taught
 
@@ -126,11 +160,11 @@ class Lessons:
             return [torch.cat(pieces).float() for pieces in zip(*with_smaller_batches(parts), strict=True)]
 
     def _harmless_flips(self) -> int:
-        if not self.original.card.preprocessing or not isinstance(self.task, Classes) or self.task.local:
-            return MIRRORED  # no label is used, so the original's answer is all there is to be right
+        if not self.original.card.preprocessing or not isinstance(self.task, Classes) or self.task.dense:
+            return MIRRORED  # no label is used that the original's answer does not bear out
         (images,) = self.inputs(np.arange(min(len(self.pool), 64)), self.original.card.preprocessing)
         before, mirrored, upended = (
-            self.task.logits(self._teach([x])).argmax(1) for x in (images, images.flip(3), images.flip(2))
+            self.task.logits(self._teach([x])[0]).argmax(1) for x in (images, images.flip(3), images.flip(2))
         )
         if (before == mirrored).float().mean() < MIRROR_AGREEMENT:
             return 0

@@ -7,12 +7,13 @@ import numpy as np
 from pydantic import ValidationError
 
 from edgesel.core.errors import InputError
-from edgesel.core.metrics import ClassAgreement
 from edgesel.graph.plan import Plan
-from edgesel.report.classes import ClassChange, accuracy_by_class, iou_by_class
-from edgesel.runs.evidence import Evidence, Picture, changed_images, image_scores, val_rows
+from edgesel.measures.measure import class_name
+from edgesel.runs.evidence import Evidence, Picture
+from edgesel.runs.findings import accuracy_of, doubts_about
 from edgesel.runs.folder import Run
 from edgesel.runs.records import ORIGINAL, Entry
+from edgesel.runs.rows import changed_images, measure_of, val_rows
 
 BINS, MOST_CLASSES, MOST_IMAGES = 20, 40, 24
 Bars = list[tuple[str, float, float]]  # each layer's name, before and after
@@ -36,6 +37,17 @@ class ChangedImage:
     label: str | None = None
 
 
+@dataclass(frozen=True)
+class ClassChange:
+    name: str
+    images: int
+    before: float
+    after: float
+    change: float
+    low: float
+    high: float
+
+
 class Candidate:
     def __init__(self, run: Run, evidence: Evidence, entry: Entry) -> None:
         self.run, self.evidence, self.entry = run, evidence, entry
@@ -45,7 +57,10 @@ class Candidate:
         except ValidationError as error:
             raise InputError(f"{run.file(entry.id, 'plan.json')} is damaged. Restore it.") from error
         self.gone = {layer.name for layer in evidence.layers if set(layer.branches) & set(self.plan.dropped)}
-        self.agreement = run.manifest.metric == ClassAgreement.name
+        self.measure, self.names = measure_of(run), run.manifest.class_names or []
+        self.findings, self.doubts = accuracy_of(run, entry), doubts_about(run, entry)
+        if self.before is None or self.after is None or self.before.shape != self.after.shape:
+            self.before = self.after = None
 
     @property
     def speedup(self) -> float | None:
@@ -87,44 +102,44 @@ class Candidate:
                 found.append(Histogram(group.group, scores.min(), scores.max(), *counts))
         return found
 
-    def class_name(self, label: int) -> str:
-        names = self.run.manifest.class_names or []
-        return names[label] if label < len(names) else f"class {label}"
-
     @cached_property
-    def classes(self) -> list[ClassChange]:
-        """The most harmed first."""
-        before, after, found = self.before, self.after, []
-        if before is not None and after is not None:
-            labels = before[:, 2] if self.agreement and before.ndim == 2 else self.evidence.labels
-            if before.ndim == 3:
-                found = iou_by_class(before, after)
-            elif before.ndim == 2 and labels is not None:
-                found = accuracy_by_class(before, after, np.array(labels, int))
-        return sorted(found, key=lambda each: each.change)
+    def classes(self) -> dict[str, list[ClassChange]]:
+        """By measure, the most harmed first."""
+        if self.before is None or self.after is None:
+            return {}
+        return {
+            drops.measure: [
+                ClassChange(
+                    class_name(self.names, int(drops.labels[at]), self.measure.part),
+                    *(column[at] for column in (drops.images, drops.before, drops.after, -drops.drop)),
+                    *-drops.interval[::-1, at],
+                )
+                for at in np.argsort(-drops.drop, kind="stable")
+            ]
+            for drops in self.measure.by_class(self.before, self.after)
+            if len(drops.labels) > (self.measure.part == "channel")
+        }
 
     @cached_property
     def changed(self) -> list[int]:
         if self.before is None or self.after is None:
             return []
-        return changed_images(self.before, self.after).tolist()
+        return changed_images(self.measure, self.before, self.after).tolist()
 
     @cached_property
     def gains(self) -> np.ndarray:
         assert self.before is not None and self.after is not None
-        return image_scores(self.after) - image_scores(self.before)
+        return self.measure.image_scores(self.after) - self.measure.image_scores(self.before)
 
     @cached_property
     def images(self) -> list[ChangedImage]:
-        places = [place for place in self.changed if place in self.evidence.pictures]
-        return [self._image(place) for place in places[:MOST_IMAGES]]
-
-    def _image(self, place: int) -> ChangedImage:
-        assert self.before is not None and self.after is not None
-        picture, labels = self.evidence.pictures[place], self.evidence.labels
-        rows = np.stack([self.before[place], self.after[place]])
-        if rows.ndim != 2:
-            return ChangedImage(picture, self.gains[place], *(f"{x:.1f}" for x in image_scores(rows)))
-        before, after = (self.class_name(int(predicted)) for predicted in rows[:, 2])
-        label = self.class_name(labels[place]) if labels else None
-        return ChangedImage(picture, self.gains[place], before, after, label)
+        places = [place for place in self.changed if place in self.evidence.pictures][:MOST_IMAGES]
+        if self.before is None or self.after is None:
+            return []
+        measure, pictures = self.measure, self.evidence.pictures
+        before, after = (measure.predictions(rows, places, self.names) for rows in (self.before, self.after))
+        labels = [None if measure.agreement else measure.label(self.before[at], self.names) for at in places]
+        return [
+            ChangedImage(pictures[place], self.gains[place], was, now, label)
+            for place, was, now, label in zip(places, before, after, labels, strict=True)
+        ]

@@ -21,7 +21,7 @@ class Axis:
     log: bool
 
     @classmethod
-    def around(cls, title: str, values: Sequence[float], log: bool) -> "Axis":
+    def around(cls, title: str, values: Sequence[float], log: bool) -> Axis:
         low, high = (math.log(end) if log else end for end in (min(values), max(values)))
         room = max(MARGIN * (high - low), 0.1)
         low, high = (math.exp(end) if log else end for end in (low - room, high + room))
@@ -75,7 +75,9 @@ def charts(run: Run) -> list[Chart]:
         top = height(run.entries[ORIGINAL])
         heights += [top - drop for entry in entries for drop in entry.val_drop_interval or ()]
     if scored and (lowest := lowest_allowed(run)) is not None:
-        heights = [max(value, lowest - max(FAR_BELOW, run.max_drop)) for value in (*heights, lowest)]
+        heights = [
+            max(value, lowest - max(FAR_BELOW, run.constraint.max_drop)) for value in (*heights, lowest)
+        ]
     y, front, found = Axis.around(title, heights, log=not scored), run.front, []
     for name, (title, cost) in costs.items():
         x = Axis.around(f"{title} (log scale)", [*map(cost, entries)], log=True)
@@ -90,4 +92,8 @@ def charts(run: Run) -> list[Chart]:
 
 def lowest_allowed(run: Run) -> float | None:
     score = run.entries[ORIGINAL].val_accuracy if ORIGINAL in run.entries else None
-    return score - run.max_drop if score is not None and math.isfinite(run.max_drop) else None
+    return (
+        score - run.constraint.max_drop
+        if score is not None and math.isfinite(run.constraint.max_drop)
+        else None
+    )

@@ -6,7 +6,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from edgesel.report.candidate import MOST_CLASSES, Candidate
 from edgesel.report.front import charts, lowest_allowed
-from edgesel.runs.choosing import cost, within
+from edgesel.runs.choosing import cost
 from edgesel.runs.evidence import read_evidence
 from edgesel.runs.folder import Run
 from edgesel.runs.records import ORIGINAL, Entry
@@ -48,10 +48,8 @@ def _standing(run: Run, entry: Entry, chosen: Entry | None, front: list[Entry]) 
         return "chosen", "chosen" if run.manifest.chosen else "best so far"
     if entry.network == ORIGINAL and not entry.wrong_on_target:
         return "baseline", "original" if entry.id == ORIGINAL else f"{entry.precision.upper()} baseline"
-    if entry.wrong_on_target:
-        return "outside", "wrong on the target"
-    if run.manifest.command == "search" and not within(entry, run.max_drop):
-        return "outside", "over the limit" if (entry.val_drop or 0) > run.max_drop else "too close to trust"
+    if run.manifest.command == "search" and (objection := run.constraint.objection(entry)):
+        return "outside", objection
     return ("front", "on the front") if entry in front else ("beaten", "beaten")
 
 

@@ -2,8 +2,6 @@
 
 import json
 
-import numpy as np
-import safetensors.numpy
 from pydantic import BaseModel
 
 from edgesel.core.errors import InputError, gist
@@ -58,33 +56,3 @@ def read_evidence(run: Run) -> Evidence:
         raise InputError(
             f"{path} is damaged ({gist(error)}). Restore it, or delete it for a shorter report."
         ) from error
-
-
-def val_rows(run: Run, identity: str) -> np.ndarray | None:
-    """What each val image contributed to a candidate's score, laid out as core/metrics.py says.
-
-    None without data, and for a user's own metric, which sees only the whole split.
-    """
-    path = run.file(identity, "val.safetensors")
-    if not path.exists():
-        return None
-    try:
-        rows = safetensors.numpy.load(run.read(identity, "val.safetensors"))["rows"]
-    except safetensors.SafetensorError as error:
-        raise InputError(f"{path} is damaged ({gist(error)}). Restore it from a copy.") from error
-    return None if rows.shape == (1,) else rows
-
-
-def image_scores(rows: np.ndarray) -> np.ndarray:
-    """In percent: right or wrong, the mean IoU of the image's own classes, or the agreement."""
-    if rows.ndim == 3:
-        overlap, union = rows[:, 0], rows[:, 1]
-        return 100 * (overlap / np.maximum(union, 1)).sum(1) / np.maximum((union > 0).sum(1), 1)
-    return 100 * (rows[:, 0] if rows.ndim == 2 else rows)
-
-
-def changed_images(before: np.ndarray, after: np.ndarray) -> np.ndarray:
-    """The places of the images whose prediction changed, from the most harmed to the most helped."""
-    gain = image_scores(after) - image_scores(before)
-    changed = np.flatnonzero(before[:, 2] != after[:, 2] if before.ndim == 2 else np.abs(gain) >= 0.05)
-    return changed[np.argsort(gain[changed], kind="stable")]

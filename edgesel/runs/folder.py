@@ -1,11 +1,12 @@
 """A run folder. Files are written whole before the log mentions them, so it opens after any crash."""
 
 import json
+import math
 import os
 import re
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -16,8 +17,11 @@ from pydantic import BaseModel, ValidationError, computed_field
 
 from edgesel.core.errors import EdgeselError, InputError, gist
 from edgesel.core.files import write_atomically
+from edgesel.core.task_names import TaskName
 from edgesel.runs.choosing import choose, front
-from edgesel.runs.records import ORIGINAL, VERSION, Entry, Manifest
+from edgesel.runs.constraint import Constraint
+from edgesel.runs.findings import accuracy_of, doubts_about
+from edgesel.runs.records import ORIGINAL, VERSION, Entry, Manifest, Objective, ScarceClass
 
 RUNS = Path("runs")
 MANIFEST, LOG, CANDIDATES, LOCK, REPORT = "run.json", "candidates.jsonl", "candidates", ".lock", "report.html"
@@ -29,6 +33,7 @@ class Result(BaseModel):
     """What `search` and `select` return. It stands for its folder wherever a run is expected."""
 
     run: Path
+    task: TaskName | None
     metric: str | None
     original: Entry
     chosen: Entry
@@ -36,6 +41,9 @@ class Result(BaseModel):
     examples: dict[str, int]
     seconds: float
     notes: list[str]
+    scarce_classes: list[ScarceClass]
+    accuracy: list[str]  # of the chosen model, in words
+    doubts: list[str]
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -95,8 +103,15 @@ class Run:
         return entry
 
     @property
-    def max_drop(self) -> float:
-        return self.manifest.options.get("max_drop", float("inf"))
+    def constraint(self) -> Constraint:
+        options, original = self.manifest.options, self.entries.get(ORIGINAL)
+        crop = options.get("crop") or bool(original and original.window)
+        limits = Constraint(options.get("max_drop", math.inf), options.get("max_class_drop"), crop)
+        return limits.keeping_gains(self.entries.values())
+
+    @property
+    def minimize(self) -> Objective:
+        return self.manifest.options.get("minimize", "latency")
 
     @property
     def chosen(self) -> Entry:
@@ -107,23 +122,40 @@ class Run:
             raise EdgeselError(
                 f"{self.path} stopped before it had a model. Run `edgesel {self.manifest.command}` again."
             )
-        return choose(self.entries.values(), self.max_drop, self.manifest.options["minimize"])
+        return choose(self.entries.values(), self.constraint, self.minimize) or self.entries[ORIGINAL]
 
     @property
     def front(self) -> list[Entry]:
         if self.manifest.command == "select":
             return list(self.entries.values())
-        return front(self.entries.values(), self.max_drop)
+        return front(self.entries.values(), self.constraint)
 
     def result(self) -> Result:
-        shared = self.manifest.model_dump(include={"metric", "examples", "seconds", "notes"})
+        shared = self.manifest.model_dump(
+            include={"task", "metric", "examples", "seconds", "notes", "scarce_classes"}
+        )
         return Result(
-            run=self.path, chosen=self.chosen, original=self.entries[ORIGINAL], front=self.front, **shared
+            run=self.path,
+            chosen=self.chosen,
+            original=self.entries[ORIGINAL],
+            front=self.front,
+            accuracy=accuracy_of(self, self.chosen),
+            doubts=doubts_about(self, self.chosen),
+            **shared,
         )
 
 
+def is_run(folder: Path) -> bool:
+    """Other tools write a run.json too, and their folders must never be replaced."""
+    try:
+        document = json.loads((folder / MANIFEST).read_bytes())
+        return document["command"] in ("search", "select") and {"version", "fingerprint"} <= document.keys()
+    except OSError, ValueError, KeyError, TypeError:
+        return False
+
+
 def latest_run() -> Path:
-    manifests = list(RUNS.glob(f"*/{MANIFEST}"))
+    manifests = [path for path in RUNS.glob(f"*/{MANIFEST}") if is_run(path.parent)]
     if not manifests:
         raise InputError(
             f"There is no run under {RUNS}/. Name a run folder, or start one with `edgesel search`."
@@ -135,17 +167,27 @@ def open_run(path: str | os.PathLike[str] | None = None) -> Run:
     folder = Path(path).expanduser() if path else latest_run()
     try:
         document = json.loads((folder / MANIFEST).read_bytes())
+        if not is_run(folder):
+            raise InputError(
+                f"{folder} is not a run: edgesel did not write its {MANIFEST}. "
+                "Give the folder that `search` or `select` wrote."
+            )
         if document["version"] > VERSION:
             raise InputError(f"{folder} was written by a newer edgesel. Upgrade edgesel to open it.")
-        return Run(folder, Manifest.model_validate(document))
+        run = Run(folder, Manifest.model_validate(document))
     except OSError as error:
         raise InputError(
             f"{folder} is not a run: it has no {MANIFEST}. Give the folder that `search` or `select` wrote."
         ) from error
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, TypeError) as error:
         raise InputError(
             f"{folder / MANIFEST} is damaged ({gist(error)}). Restore it from a copy."
         ) from error
+    if run.manifest.version < VERSION:
+        from edgesel.runs.migration import migrate  # it reads the run's other files, through this module
+
+        migrate(run)
+    return run
 
 
 def check_destination(output: str | Path | None, *, force: bool, resume: bool = False) -> None:
@@ -153,7 +195,7 @@ def check_destination(output: str | Path | None, *, force: bool, resume: bool = 
     folder = Path(output).expanduser() if output else None
     if not folder or not folder.exists():
         return
-    if (folder / MANIFEST).exists():
+    if is_run(folder):
         if not (force or resume):
             raise InputError(
                 f"{folder} already holds a run. Pass --resume to go on, --force to replace it, or another -o."
@@ -166,9 +208,16 @@ def check_destination(output: str | Path | None, *, force: bool, resume: bool = 
 
 @contextmanager
 def writing_run(
-    output: str | Path | None, manifest: Manifest, *, force: bool, resume: bool = False
+    output: str | Path | None,
+    manifest: Manifest,
+    *,
+    force: bool,
+    resume: Callable[[Manifest], bool] | None = None,
 ) -> Iterator[Run]:
-    """Holds the folder's lock, which the system releases however the process ends."""
+    """Holds the folder's lock, which the system releases however the process ends.
+
+    `resume` says whether a stored run is of the same job.
+    """
     try:
         folder = (
             Path(output).expanduser() if output else latest_run() if resume else _new_folder(manifest.model)
@@ -184,10 +233,10 @@ def writing_run(
             f"Cannot make {error.filename}: {error.strerror}. Choose another place with -o."
         ) from error
     with lock:
-        check_destination(folder, force=force, resume=resume)
+        check_destination(folder, force=force, resume=bool(resume))
         if resume and (folder / MANIFEST).exists():
             run = open_run(folder)
-            if (run.manifest.command, run.manifest.fingerprint) != (manifest.command, manifest.fingerprint):
+            if run.manifest.command != manifest.command or not resume(run.manifest):
                 raise InputError(
                     f"{folder} was started with another model, data, target or options. "
                     f"Resume it with those in {folder / MANIFEST}, or leave out --resume."

@@ -6,9 +6,9 @@ import sys
 
 import numpy as np
 import pytest
+from edgesel.report.classes import accuracy_by_class, iou_by_class
 
 import edgesel
-from edgesel.report.classes import accuracy_by_class, iou_by_class
 from edgesel.report.front import Axis, charts
 from tests.report.written_runs import LABELS, class_rows, write_run
 

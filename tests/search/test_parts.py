@@ -9,18 +9,19 @@ from torch import nn
 
 from edgesel.api.opening import ModelOptions
 from edgesel.api.preparation import prepare_job, prepare_model
-from edgesel.core.metrics import Accuracy
 from edgesel.evolution.genome import Damage, Genome
 from edgesel.evolution.latency import LatencyModel, Profile, genes, step_shapes
 from edgesel.evolution.nsga import LATENCY, LOSS, evolve, meeting, uniform_rows
 from edgesel.evolution.probes import random_shapes
 from edgesel.evolution.study import Study
 from edgesel.graph.plan import Plan
+from edgesel.measures.classes import Accuracy
 from edgesel.ranking.costs import GroupCosts, Reader
 from edgesel.ranking.saliency import saliency_order
 from edgesel.recovery.distillation import RECIPES, distil
 from edgesel.recovery.lessons import Lessons
 from edgesel.runs.choosing import choose, front
+from edgesel.runs.constraint import Constraint
 from edgesel.runs.records import Entry
 from edgesel.targets.connect import open_target
 from edgesel.training.depthwise import FastDepthwise
@@ -137,7 +138,9 @@ def test_the_paired_error_matches_its_closed_form():
     labels, logits = np.zeros(2000, int), np.tile([1.0, 0.0], (2000, 1))
     worse = logits.copy()
     worse[:40] = [0, 1]
-    drop = Accuracy().drop(*(Accuracy().score([([scores], labels)]) for scores in (logits, worse)))
+    drop = Accuracy(threshold=0).drop(
+        *(Accuracy(threshold=0).rows(scores, labels) for scores in (logits, worse))
+    )
     assert drop.measured == pytest.approx(2)
     assert drop.error == pytest.approx(100 * (0.02 * 0.98 / 2000) ** 0.5, rel=0.15)
     assert drop.cautious > drop.measured
@@ -155,6 +158,6 @@ def test_a_lucky_score_is_neither_chosen_nor_on_the_front():
         entry("lucky", 3, 0.9, 1.4),
         entry("over", 2, 3, 4),
     ]
-    assert choose(entries, 1, "latency").id == "safe"
-    assert [each.id for each in front(entries, 1)] == ["original", "safe", "over"]
-    assert choose(entries, 1.5, "latency").id == "lucky"
+    assert choose(entries, Constraint(1), "latency").id == "safe"
+    assert [each.id for each in front(entries, Constraint(1))] == ["original", "safe", "over"]
+    assert choose(entries, Constraint(1.5), "latency").id == "lucky"

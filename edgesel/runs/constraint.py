@@ -1,0 +1,112 @@
+"""The one judge of whether a model may be chosen: for the search, `export` and the report alike."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Self
+
+from edgesel.core.breakdown import Breakdown
+from edgesel.core.errors import InputError
+from edgesel.runs.records import ORIGINAL, Entry
+
+CLASS_FACTOR = 5  # a class's limit over the total's, unless it is given
+ROUNDING = 1e-6
+FAR_BEYOND_NOISE = 1.5  # times the half-width of the 95% interval: three standard errors
+FEWEST, MOST = 20, 300  # val images that a class needs
+
+
+@dataclass(frozen=True)
+class Loss:
+    """One thing that is held to a limit."""
+
+    what: str
+    measured: float
+    cautious: float
+    limit: float
+
+
+@dataclass(frozen=True)
+class Constraint:
+    max_drop: float
+    given_class_drop: float | None = None
+    crop: bool = False
+    gain: float = 0.0  # over the original, which later models must keep
+
+    @property
+    def max_class_drop(self) -> float:
+        return CLASS_FACTOR * self.max_drop if self.given_class_drop is None else self.given_class_drop
+
+    @property
+    def enough_images(self) -> int:
+        """The rule of three: if none of this many is lost, the class is within its limit at 95%."""
+        return min(max(math.ceil(300 / max(self.max_class_drop, 1)), FEWEST), MOST)
+
+    def keeping_gains(self, entries: Iterable[Entry]) -> Self:
+        """Such a gain comes from a fault in the data or the preprocessing, and may not hold on new images."""
+        gains = [-_cautious(entry) for entry in entries if self.gained_suspiciously(entry)]
+        return replace(self, gain=max([0.0, *gains]))
+
+    def gained_suspiciously(self, entry: Entry) -> bool:
+        low, high = entry.val_drop_interval or (0, 0)
+        return -(entry.val_drop or 0) > max(FAR_BEYOND_NOISE * (high - low) / 2, self.max_drop / 2)
+
+    def losses(self, measured: float, cautious: float, breakdown: Breakdown | None) -> list[Loss]:
+        found, parts = [Loss("the total", measured, cautious, self.max_drop)], breakdown or Breakdown()
+        if parts.class_mean_drop is not None and parts.cautious_class_mean_drop is not None:
+            limit = max(self.max_drop, self.max_class_drop / CLASS_FACTOR)
+            found.append(
+                Loss("the mean over classes", parts.class_mean_drop, parts.cautious_class_mean_drop, limit)
+            )
+        if part := parts.riskiest_class:
+            found.append(Loss(part.name, part.drop, part.cautious_drop, self.max_class_drop))
+        if part := parts.worst_output:
+            found.append(Loss(f"the output {part.name}", part.drop, part.cautious_drop, self.max_drop))
+        return found
+
+    def drop(self, measured: float, cautious: float, breakdown: Breakdown | None) -> float:
+        """The worst of a model's losses in points of the total: it passes if this is within `max_drop`."""
+        return max(
+            map(self._in_points, self.losses(measured, max(measured, cautious) + self.gain, breakdown))
+        )
+
+    def _in_points(self, loss: Loss) -> float:
+        scale = self.max_drop / loss.limit if 0 < loss.limit < math.inf and self.max_drop else 1
+        return self.max_drop + scale * (loss.cautious - loss.limit)
+
+    def drop_of(self, entry: Entry) -> float:
+        return self.drop(entry.val_drop or 0, _cautious(entry), entry.val_breakdown)
+
+    def objection(self, entry: Entry) -> str | None:
+        if entry.id == ORIGINAL:
+            return None
+        if entry.wrong_on_target:
+            return "wrong on the target"
+        if entry.window and not self.crop:
+            return "ignores the margins"
+        if entry.val_drop is None:
+            return "not scored"
+        if math.isinf(self.max_drop) or self.drop_of(entry) <= self.max_drop + ROUNDING:
+            return None
+        losses = self.losses(entry.val_drop, _cautious(entry), entry.val_breakdown)
+        over = [loss for loss in losses if loss.cautious > loss.limit + ROUNDING]
+        if not over:
+            return "spends a doubtful gain"
+        loss = max(
+            over, key=lambda loss: (loss is losses[0] and loss.measured > loss.limit, self._in_points(loss))
+        )
+        fault = "over the limit" if loss.measured > loss.limit else "too close to trust"
+        return fault if loss is losses[0] else f"{fault} for {loss.what}"
+
+    def allows(self, entry: Entry) -> bool:
+        return self.objection(entry) is None
+
+
+def _cautious(entry: Entry) -> float:
+    """A pruned model is the best of many tries on one val set, so it must also pass with an allowance."""
+    lucky = entry.network != ORIGINAL and entry.cautious_drop is not None
+    return max(entry.val_drop or 0, entry.cautious_drop or 0 if lucky else -math.inf)
+
+
+def check_points(option: str, points: object) -> None:
+    if points is not None and not (isinstance(points, int | float) and 0 <= points <= 100):
+        raise InputError(f"{option} {points} is out of range. Give points of accuracy, from 0 to 100.")

@@ -1,6 +1,6 @@
 import pytest
 
-pytest_plugins = ["tests.standins", "tests.shapes"]
+pytest_plugins = ["tests.standins", "tests.shapes", "tests.parts"]
 
 
 @pytest.fixture(autouse=True)

@@ -51,6 +51,8 @@ def choose_task(
             "The model's outputs are not finite on this data. Check its weights, --mean and --std."
         )
     first, labelled = sample[0], data.kind != "unlabelled"
+    if len(sample) > 1 and data.kind in ("multilabel", "regression") and not (asked or metric):
+        _refuse_a_target_for_each_output(data)
     if data.kind == "unlabelled":
         name = asked or _known_task(subject, first)
         if not fits(name, first.shape, None):
@@ -73,6 +75,14 @@ def choose_task(
     measure = measure_for(name, labelled=labelled, width=width_of(first.shape), threshold=threshold)
     own = metric and OwnMetric(metric, lambda outputs: network.arrange(list(map(torch.from_numpy, outputs))))
     return TASKS[name](name, measure, sample, own)
+
+
+def _refuse_a_target_for_each_output(data: Data) -> None:
+    if isinstance(data.train.targets(np.zeros(1, int), None)[0], tuple):
+        raise InputError(
+            "The Dataset gives several targets, and the model has several outputs. Return only the first "
+            f"output's target, or pass --task {data.kind} if they all describe it, or --metric."
+        )
 
 
 def _shape(output: Tensor) -> str:

@@ -107,7 +107,7 @@ def settle_masks(found: Found, model_names: list[str] | None, classes: int | Non
     counts = _survey(found)
     values = np.flatnonzero(counts).tolist()
     count = max(2, classes or len(model_names or []) or 1 + max(set(values) - {VOID}, default=0))
-    table = np.append(np.arange(count), np.full(max(1, VOID + 1 - count), IGNORED))
+    table = np.append(np.arange(count), np.full(max(1, VOID + 2 - count), IGNORED))
     beyond = [value for value in values if value >= count]
     share = counts[count:].sum() / counts.sum()
     if count == 2 and values == [0, VOID]:

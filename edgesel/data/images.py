@@ -59,7 +59,7 @@ class ImageSplit(Split):
                 "In Python, pass a Dataset of ready tensors."
             )
         shape = pixels.shape_of(preprocessing)
-        geometry = (self.images.key, shape, _crop(preprocessing), preprocessing.interpolation)
+        geometry = (self.images.key, shape, _framing(preprocessing), preprocessing.interpolation)
 
         def make(row: int) -> np.ndarray:
             try:
@@ -99,7 +99,7 @@ class ImageSplit(Split):
         rows, masks = self.rows[indices].tolist(), self.masks
         if masks is None:
             return [self.images.target(row) for row in rows]
-        geometry = (masks.key, preprocessing and (preprocessing.size, _crop(preprocessing)))
+        geometry = (masks.key, preprocessing and (preprocessing.size, _framing(preprocessing)))
 
         def make(row: int) -> np.ndarray:
             values = pixels.mask_values(masks.open(row), masks.name(row))
@@ -158,8 +158,8 @@ class Found:
         return self.places(int(split.rows[index])) if self.places else split.name(index)
 
 
-def _crop(preprocessing: Preprocessing) -> tuple[float, str | None]:
-    return preprocessing.crop_pct, preprocessing.crop_mode
+def _framing(preprocessing: Preprocessing) -> tuple:
+    return preprocessing.crop_pct, preprocessing.crop_mode, pixels.padding(preprocessing)
 
 
 def _gather(

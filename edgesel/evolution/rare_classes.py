@@ -14,9 +14,8 @@ from edgesel.runs.records import ScarceClass
 
 MOST_MASKS = 2000
 WITHHELD_OF_A_CLASS, WITHHELD_OF_ALL = 0.5, 0.1  # of the train images
-MOST_VIEWS = (
-    8  # on 30 images, this cut the chance of passing a model that is just over the limit from 18% to 2%
-)
+# On 30 images, this cuts the chance of passing a model that is just over the limit from 18% to 2%.
+MOST_VIEWS = 8
 
 
 @dataclass(frozen=True)
@@ -96,7 +95,7 @@ def _further(val: Examiner, few: np.ndarray, spare: Split, withheld: Split, most
         views = Views.of(split, times) if times > 1 and isinstance(split, ImageSplit) else split
         examiners.append(Examiner(val.original, val.task, views))
         rows = examiners[-1].reference.rows[0]
-        # A view counts if the original answers it as it does the image: a move can push a defect out of sight.
+        # A move can push a defect out of sight, so a view counts only if the original's answer stays.
         same = ~val.task.measure.changed(rows[::times].repeat(times, 0), rows).reshape(-1, times)
         weights.append((same / same.sum(1, keepdims=True)).ravel())
         from_train.append(np.full(len(views), split is withheld))

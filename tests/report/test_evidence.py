@@ -27,7 +27,7 @@ def test_select_keeps_what_the_page_needs(shapes, tmp_path):
     for group in evidence.relevance:
         scores, kept = np.array(group.scores), np.isin(group.channels, selected.plan.kept[group.layer])
         assert scores[kept].min() >= scores[~kept].max()
-    assert np.mean([each.after for each in selected.classes]) == pytest.approx(run.chosen.val_accuracy)
+    assert np.mean([each.after for each in selected.classes["recall"]]) == pytest.approx(run.chosen.val_accuracy)
     assert selected.images and all(f"/val/{image.label}/" in image.picture.name for image in selected.images)
     assert (tmp_path / "report.html").read_text().count("<img") == len(selected.images)
 
@@ -53,4 +53,4 @@ def test_search_writes_its_page_and_names_it(shapes, tmp_path):
     result = CliRunner().invoke(main, ["search", *shapes.arguments, "--budget", "1s", "-o", str(tmp_path)])
     assert f"Report: {tmp_path / 'report.html'}" in result.stdout
     page = (tmp_path / "report.html").read_text()
-    assert 'data-pick="original-int8"' in page and "Accuracy per class" in page
+    assert 'data-pick="original-int8"' in page and "Recall per class" in page

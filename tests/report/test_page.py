@@ -6,11 +6,12 @@ import sys
 
 import numpy as np
 import pytest
-from edgesel.report.classes import accuracy_by_class, iou_by_class
 
 import edgesel
+from edgesel.measures.classes import Accuracy
+from edgesel.measures.masks import MeanIoU
 from edgesel.report.front import Axis, charts
-from tests.report.written_runs import LABELS, class_rows, write_run
+from tests.report.written_runs import class_rows, write_run
 
 
 def words(markup):
@@ -35,33 +36,39 @@ def test_a_candidate_is_compared_with_the_original(tmp_path):
 
 def test_the_paired_interval_is_agresti_and_mins():
     # Ten lost and none gained of 100: (-10 +- 1.96 sqrt(11 - 100 / 102)) / 102.
-    harmed, untouched = accuracy_by_class(class_rows([]), class_rows(np.arange(0, 20, 2)), LABELS)
-    assert (harmed.change, harmed.low, harmed.high) == pytest.approx((-10, -15.886, -3.721), abs=1e-3)
-    assert untouched.low < untouched.change == 0 < untouched.high
+    (drops,) = Accuracy().by_class(class_rows([]), class_rows(np.arange(0, 20, 2)))
+    assert (drops.drop[0], *drops.interval[:, 0]) == pytest.approx((10, 3.721, 15.886), abs=1e-3)
+    assert drops.interval[0, 1] < drops.drop[1] == 0 < drops.interval[1, 1]
 
 
 def test_segmentation_is_shown_by_iou(tmp_path):
     before = np.tile([[9.0, 5, 0], [10, 10, 0]], (20, 1, 1))
     after = before.copy()
     after[:10, 0, 1] = 1
-    same, harmed = iou_by_class(before, after)
-    assert same.low == same.high == 0
-    assert harmed.high - harmed.change == pytest.approx(1.96 * 20 / 20**0.5, rel=0.15)
-    text = about(write_run(tmp_path, "mIoU", (before, after)), "p1")
+    (drops,) = MeanIoU().by_class(before, after)
+    assert drops.interval[:, 0] == pytest.approx([0, 0], abs=1e-9)
+    assert drops.interval[1, 1] - drops.drop[1] == pytest.approx(1.96 * 20 / 20**0.5, rel=0.15)
+    text = about(write_run(tmp_path, "masks", (before, after)), "p1")
     assert "IoU per class" in text and "dog 20 50.0 30.0" in text and "70.0 → 50.0" in text
 
 
+TAGS = np.array([[[1.0, -1], [1, 0]], [[1, 1], [1, 1]]]), np.array([[[-1.0, 1], [1, 0]], [[1, 1], [1, 1]]])
+SIZES = np.array([[[1.0, 5], [1, 5]], [[3, 7], [3, 7]]]), np.array([[[1.0, 6], [1, 5]], [[3, 7], [3, 7]]])
+AGREED = np.ones((3, 2, 1)), np.array([[[0.9], [1]], [[1], [1]], [[1], [1]]])
+
+
 @pytest.mark.parametrize(
-    ("metric", "rows", "shown", "absent"),
+    ("task", "labelled", "rows", "shown", "absent"),
     [
-        ("agreement with the original", (class_rows([]), class_rows([0])), "Agreement per class", "label:"),
-        ("agreement with the original", (np.ones(3), np.array([0.9, 1, 1])), "100.0 → 90.0", "per class"),
-        ("mean_ap", (np.array([0.5]), np.array([0.4])), "--pick p1", "prediction changed"),
+        ("classes", False, (class_rows([]), class_rows([0])), ["answers stand in for labels"], "label:"),
+        ("outputs", False, AGREED, ["100.0 → 90.0"], "per channel"),
+        ("multilabel", True, TAGS, ["Recall per label", "F1 per label", "dog 2 100.0 66.7"], "per class"),
+        ("regression", True, SIZES, ["R² per target", "dog 2 100.0 50.0", "1, 5 → 1, 6"], "per class"),
     ],
 )
-def test_other_metrics_show_only_what_they_can(tmp_path, metric, rows, shown, absent):
-    text = about(write_run(tmp_path, metric, rows), "p1")
-    assert shown in text and absent not in text
+def test_each_task_shows_its_own_figures(tmp_path, task, labelled, rows, shown, absent):
+    text = about(write_run(tmp_path, task, rows, labelled), "p1")
+    assert [each for each in shown if each not in text] == [] and absent not in text
 
 
 def test_a_killed_run_shows_what_it_has(tmp_path):

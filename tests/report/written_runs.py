@@ -4,13 +4,14 @@ import base64
 import io
 
 import numpy as np
-import safetensors.numpy
 from PIL import Image
 
 from edgesel.graph.plan import Plan
+from edgesel.measures.naming import measure_for
 from edgesel.runs.evidence import Evidence, Layer, Picture, Relevance
 from edgesel.runs.folder import writing_run
 from edgesel.runs.records import Entry, Manifest
+from edgesel.runs.rows import write_rows
 
 HOSTILE = "<script>document.title='ran'</script>"
 LABELS = np.arange(200) % 2
@@ -20,10 +21,10 @@ PLAN = Plan(kept={"stem": [2, 3]}, dropped=["block.b"])
 def class_rows(wrong):
     predicted = LABELS.copy()
     predicted[wrong] ^= 1
-    return np.stack([predicted == LABELS, np.ones(len(LABELS)), predicted], 1).astype(np.float32)
+    return np.stack([predicted == LABELS, np.where(predicted == LABELS, 1, -1), predicted, LABELS], 1).astype(np.float32)
 
 
-def write_run(path, metric="accuracy", rows=None, finished=True, timing="latency_ms"):
+def write_run(path, task="classes", rows=None, labelled=True, finished=True, timing="latency_ms"):
     """p1 breaks images 0 and 2 and mends image 1; p2 is far over the limit."""
     before, after = rows or (class_rows([1]), class_rows([0, 2]))
     manifest = Manifest(
@@ -33,7 +34,9 @@ def write_run(path, metric="accuracy", rows=None, finished=True, timing="latency
         options={"max_drop": 1.0, "minimize": "latency"},
         fingerprint="",
         versions={},
-        metric=metric,
+        task=task,
+        labelled=labelled,
+        metric=measure_for(task, labelled=labelled).name,
         class_names=[HOSTILE, "dog"],
         examples={"val": len(before)},
         notes=[f"A note on {HOSTILE}."],
@@ -48,7 +51,7 @@ def write_run(path, metric="accuracy", rows=None, finished=True, timing="latency
     with writing_run(path, manifest, force=False) as run:
         for name, plan, scored, ms, score in candidates:
             run.write(name, "plan.json", plan.model_dump_json())
-            run.write(name, "val.safetensors", safetensors.numpy.save({"rows": scored}))
+            write_rows(run, name, scored)
             drop = 99.5 - score
             figures = {"val_accuracy": score, "val_drop": drop, "val_drop_interval": (drop - 1, drop + 1)}
             shape = {"parameters": int(100 * ms), "precision": plan.precision, "input_size": (8, 8)}
@@ -57,7 +60,6 @@ def write_run(path, metric="accuracy", rows=None, finished=True, timing="latency
         picture = Picture(name=f'"{HOSTILE}.png', jpeg=base64.b64encode(jpeg.getvalue()).decode())
         Evidence(
             layers=[Layer(name="stem", width=4), Layer(name="block.a", width=8, branches=["block.b"])],
-            labels=LABELS.tolist() if metric == "accuracy" else None,
             relevance=[Relevance(group="stem", layer="stem", channels=[0, 1, 2, 3], scores=[-1, 1, 5, 9])],
             predicted_layer_ms={"original": [3.0, 4.0], "p1": [1.5, 0.0]},
             pictures=dict.fromkeys((0, 1), picture),

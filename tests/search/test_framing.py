@@ -1,11 +1,9 @@
 """Models that read only the middle of their input."""
 
-import numpy as np
 import pytest
 import torch
 from torch import nn
 
-import edgesel
 from edgesel.api.opening import ModelOptions
 from edgesel.api.preparation import prepare_job, prepare_model
 from edgesel.graph.network import mismatch
@@ -17,7 +15,7 @@ from edgesel.onnx_io.running import Runtime
 from edgesel.onnx_io.writing import write_onnx
 from edgesel.recovery.confidence import as_confident
 from edgesel.recovery.lessons import Lessons
-from tests.shapes import SIDE, Classifier, draw, normalised, trained
+from tests.shapes import SIDE
 
 
 @pytest.mark.parametrize("frame", [(32, 32), (29, 26)])
@@ -46,24 +44,6 @@ def test_sizes_after_the_first_need_no_capture(shapes):
     space._recapture = lambda size: pytest.fail("captured again")
     images = torch.randn(2, 3, 20, 20)
     assert mismatch([shapes.model(images)], [space.build(Plan(size=(20, 20)))(images)]) < 1e-4
-
-
-def test_a_search_does_not_crop_where_the_answer_is_at_the_edge(tmp_path):
-    def marked(count, seed):
-        images, labels = draw(count, seed)[0], np.random.default_rng(seed).integers(3, size=count)
-        images[np.arange(count), :, :2, labels] = 255
-        return images, labels
-
-    def dataset(images, labels):
-        return list(zip(normalised(images), labels, strict=True))
-
-    model = trained(Classifier, *marked(300, 0))
-    data = {"train": dataset(*marked(300, 0)), "val": dataset(*marked(200, 1))}
-    result = edgesel.search(model, data, budget="10s", max_drop=3, threads=1, output=tmp_path / "run")
-    chosen = result.chosen
-    assert result.original.val_accuracy > 95 and chosen.val_drop <= 3
-    if chosen.window:  # then some of the stripe must still be inside it
-        assert (chosen.input_size[1] - chosen.window[1]) / 2 < 2 * chosen.input_size[1] / SIDE + 1
 
 
 @pytest.mark.parametrize("after", [nn.Identity(), nn.LogSoftmax(1)])

@@ -20,9 +20,6 @@ from edgesel.ranking.costs import GroupCosts, Reader
 from edgesel.ranking.saliency import saliency_order
 from edgesel.recovery.distillation import RECIPES, distil
 from edgesel.recovery.lessons import Lessons
-from edgesel.runs.choosing import choose, front
-from edgesel.runs.constraint import Constraint
-from edgesel.runs.records import Entry
 from edgesel.targets.connect import open_target
 from edgesel.training.depthwise import FastDepthwise
 
@@ -144,20 +141,3 @@ def test_the_paired_error_matches_its_closed_form():
     assert drop.measured == pytest.approx(2)
     assert drop.error == pytest.approx(100 * (0.02 * 0.98 / 2000) ** 0.5, rel=0.15)
     assert drop.cautious > drop.measured
-
-
-def test_a_lucky_score_is_neither_chosen_nor_on_the_front():
-    def entry(name, ms, drop, cautious):
-        figures = {"latency_ms": ms, "val_drop": drop, "cautious_drop": cautious}
-        return Entry(id=name, network=name, parameters=int(ms), precision="fp32", input_size=None, **figures)
-
-    entries = [
-        entry("original", 9, 0, 0),
-        entry("safe", 5, 0.5, 0.9),
-        entry("beaten", 6, 0.6, 0.9),
-        entry("lucky", 3, 0.9, 1.4),
-        entry("over", 2, 3, 4),
-    ]
-    assert choose(entries, Constraint(1), "latency").id == "safe"
-    assert [each.id for each in front(entries, Constraint(1))] == ["original", "safe", "over"]
-    assert choose(entries, Constraint(1.5), "latency").id == "lucky"

@@ -70,7 +70,9 @@ def trained(make, images, targets, loss=F.cross_entropy, steps=200):
 def stored(path, **splits):
     """Each split is its images, with or without their targets."""
     arrays = {
-        f"{key}_{name}": array for name, split in splits.items() for key, array in zip("xy", split, strict=False)
+        f"{key}_{name}": array
+        for name, split in splits.items()
+        for key, array in zip("xy", split, strict=False)
     }
     np.savez(path, **arrays)
     return path

@@ -87,7 +87,9 @@ class ImageSplit(Split):
         return self.images.source(int(self.rows[index]), pixels.shape_of(preprocessing), smooth)
 
     def from_sources(self, sources: list[np.ndarray], preprocessing: Preprocessing) -> np.ndarray:
-        return pixels.normalise(np.stack([pixels.prepare(each, preprocessing) for each in sources]), preprocessing)
+        return pixels.normalise(
+            np.stack([pixels.prepare(each, preprocessing) for each in sources]), preprocessing
+        )
 
     def targets(self, indices: np.ndarray, preprocessing: Preprocessing | None) -> Any:
         if self.labels is not None:

@@ -161,7 +161,9 @@ class TensorSplit(ImageSplit):
 
 
 def _resized(images: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
-    return F.interpolate(torch.from_numpy(images), preprocessing.size, mode="bilinear", antialias=True).numpy()
+    return F.interpolate(
+        torch.from_numpy(images), preprocessing.size, mode="bilinear", antialias=True
+    ).numpy()
 
 
 def _read_split(

@@ -24,7 +24,7 @@ class Reader:
             self.effect.device
         )
 
-    def taking(self, places: np.ndarray) -> "Reader":
+    def taking(self, places: np.ndarray) -> Reader:
         columns = self.columns(places)
         return Reader(self.effect[:, columns], self.precision[columns][:, columns], self.block)
 

@@ -19,7 +19,9 @@ from tests.report.written_runs import write_run
 
 def entry(name, ms=1.0, drop=0.0, cautious=None, **more):
     figures = {"latency_ms": ms, "val_drop": drop, "cautious_drop": drop if cautious is None else cautious}
-    return Entry(id=name, network=name, parameters=int(ms), precision="fp32", input_size=None, **figures | more)
+    return Entry(
+        id=name, network=name, parameters=int(ms), precision="fp32", input_size=None, **figures | more
+    )
 
 
 def scored(labels, margins_before, margins_after):
@@ -45,7 +47,9 @@ def test_losing_a_whole_rare_class_is_refused_though_the_total_passes():
 
 def test_one_class_of_many_is_held_to_its_own_limit():
     labels = np.arange(20_000) % 40
-    harmed = scored(labels, np.full(20_000, 5.0), np.where((labels == 7) & (np.arange(20_000) < 2400), -5.0, 5))
+    harmed = scored(
+        labels, np.full(20_000, 5.0), np.where((labels == 7) & (np.arange(20_000) < 2400), -5.0, 5)
+    )
     assert harmed.val_breakdown.class_mean_drop == pytest.approx(0.3)
     assert Constraint(1).objection(harmed) == "over the limit for class 7"
     assert Constraint(1, 15).allows(harmed)
@@ -82,7 +86,9 @@ def test_a_lucky_score_is_neither_chosen_nor_on_the_front():
 
 def test_a_model_that_crops_needs_leave():
     cropped = entry("p1", window=(8, 8))
-    assert Constraint(1).objection(cropped) == "ignores the margins" and Constraint(1, crop=True).allows(cropped)
+    assert Constraint(1).objection(cropped) == "ignores the margins" and Constraint(1, crop=True).allows(
+        cropped
+    )
 
 
 def logged(run, **changes):
@@ -117,11 +123,15 @@ def test_export_refuses_a_ruined_model_unless_it_is_named(tmp_path):
 
 def test_more_loss_on_test_than_the_limit_is_said_plainly(tmp_path):
     run = logged(write_run(tmp_path), p1={"test_accuracy": 97.0, "test_drop": 1.75})
-    assert "Test shows more loss than the limit: 1.75 points for the total, against 1." in run.result().doubts[0]
+    assert (
+        "Test shows more loss than the limit: 1.75 points for the total, against 1." in run.result().doubts[0]
+    )
 
 
 def test_export_prints_the_accuracy_of_what_it_wrote(shapes, tmp_path):
-    result = edgesel.select(shapes.model, shapes.folder, method="random", remove="75%", output=tmp_path / "run")
+    result = edgesel.select(
+        shapes.model, shapes.folder, method="random", remove="75%", output=tmp_path / "run"
+    )
     printed = CliRunner().invoke(main, ["export", str(result.run), "-o", str(tmp_path / "model.onnx")]).stdout
     assert f"loses {result.chosen.val_drop:.2f} points of accuracy on val" in printed
     assert f"worst class on test is {result.chosen.test_breakdown.worst_class.name}" in printed

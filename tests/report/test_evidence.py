@@ -27,7 +27,9 @@ def test_select_keeps_what_the_page_needs(shapes, tmp_path):
     for group in evidence.relevance:
         scores, kept = np.array(group.scores), np.isin(group.channels, selected.plan.kept[group.layer])
         assert scores[kept].min() >= scores[~kept].max()
-    assert np.mean([each.after for each in selected.classes["recall"]]) == pytest.approx(run.chosen.val_accuracy)
+    assert np.mean([each.after for each in selected.classes["recall"]]) == pytest.approx(
+        run.chosen.val_accuracy
+    )
     assert selected.images and all(f"/val/{image.label}/" in image.picture.name for image in selected.images)
     assert (tmp_path / "report.html").read_text().count("<img") == len(selected.images)
 

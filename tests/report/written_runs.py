@@ -21,7 +21,9 @@ PLAN = Plan(kept={"stem": [2, 3]}, dropped=["block.b"])
 def class_rows(wrong):
     predicted = LABELS.copy()
     predicted[wrong] ^= 1
-    return np.stack([predicted == LABELS, np.where(predicted == LABELS, 1, -1), predicted, LABELS], 1).astype(np.float32)
+    return np.stack([predicted == LABELS, np.where(predicted == LABELS, 1, -1), predicted, LABELS], 1).astype(
+        np.float32
+    )
 
 
 def write_run(path, task="classes", rows=None, labelled=True, finished=True, timing="latency_ms"):

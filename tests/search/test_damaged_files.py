@@ -15,7 +15,9 @@ def test_another_tools_run_is_never_replaced(shapes, tmp_path, content):
     for option in ({}, {"force": True}, {"resume": True}):
         with pytest.raises(edgesel.InputError, match="is not a run, so it is left alone"):
             edgesel.search(shapes.model, shapes.folder, output=tmp_path, **option)
-    assert (tmp_path / "candidates" / "theirs.txt").exists() and (tmp_path / "run.json").read_text() == content
+    assert (tmp_path / "candidates" / "theirs.txt").exists() and (
+        tmp_path / "run.json"
+    ).read_text() == content
 
 
 def test_a_truncated_train_image_neither_ends_a_search_nor_its_resumption(shapes, tmp_path):

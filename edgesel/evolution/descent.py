@@ -178,4 +178,4 @@ class Descent:
             return Trial(trial.choice, child)
         near = self.shop.drop(child) < self.limit + NEAR_MISS
         larger = self.fitted(child, trial.choice.order, parent) if near else None
-        return larger and Trial(trial.choice, larger)
+        return Trial(trial.choice, larger) if larger else None

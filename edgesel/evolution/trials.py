@@ -81,6 +81,6 @@ class Trials:
         """By loss added for the speed gained, since one of them may have gone further."""
         added = np.array([trial.result.verdict.loss - parent.verdict.loss for trial in (rival, leader)])
         if added.min() <= 0:
-            return added[0] < added[1]
+            return bool(added[0] < added[1])
         prices = added / [self.gain(parent, trial.choice) for trial in (rival, leader)]
         return bool(prices[0] < prices[1])

@@ -1,4 +1,4 @@
-"""The original must be fed what it was trained on, and the file must answer as it does, one image at a time."""
+"""The original must be fed what it was trained on, and the file must answer as it does at batch 1."""
 
 import numpy as np
 import pytest

@@ -82,7 +82,8 @@ def _refuse_near_chance(job: Job, rows: np.ndarray) -> None:
     if not guessing(score := over_classes(rows), rows):
         return
     if not guessing(measure.total(rows), rows):  # val may have one image of a class, and a hard one
-        seen = _rows(job, job.data.train, _every_class_first(job, job.data.train)[: len(rows)])
+        train, how = job.data.train, job.original.card.preprocessing
+        seen = _rows(job, train, train.readable(_every_class_first(job, train)[: len(rows)], how))
         if not guessing(over_classes(seen), seen):
             return
     order = ", ".join((job.data.class_names or [])[:4])

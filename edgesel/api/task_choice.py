@@ -45,7 +45,7 @@ def choose_task(
     if not network.examples[network.graph.results[0]].is_floating_point():
         raise InputError("The model's first output is whole numbers. Leave out its argmax.")
     some = np.random.default_rng(0).permutation(len(data.train))[: sample_size(network, SAMPLE)]
-    sample = outputs_on(network, data.train, some)
+    sample = outputs_on(network, data.train, data.train.readable(some, network.card.preprocessing))
     if not all(output.isfinite().all() for output in sample):
         raise InputError(
             "The model's outputs are not finite on this data. Check its weights, --mean and --std."

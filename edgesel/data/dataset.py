@@ -54,6 +54,19 @@ class Split(ABC):
     @abstractmethod
     def subset(self, indices: np.ndarray) -> Split: ...
 
+    def readable(self, indices: np.ndarray, preprocessing: Preprocessing | None) -> np.ndarray:
+        """Those of `indices` that can be decoded. If none can, the error is raised."""
+        kept, failure = [], None
+        for index in indices:
+            try:
+                self.inputs(np.array([index]), preprocessing)
+                kept.append(index)
+            except UnreadableImage as error:
+                failure = error
+        if failure and not kept:
+            raise failure
+        return np.array(kept, int)
+
     def packed(self) -> Split:
         """The same examples in memory, for a process that cannot read this machine's disk."""
         return self

@@ -74,7 +74,8 @@ class Campaign:
         """Decoding included, which for large photos takes longer than the model."""
         runtime, train = Runtime(self.original), self.job.data.train
         some, began = np.random.default_rng(1).permutation(len(train))[:32], time.monotonic()
-        inputs = train.inputs(some, self.job.original.card.preprocessing)
+        how = self.job.original.card.preprocessing
+        inputs = train.inputs(some := train.readable(some, how), how)
         list(runtime.map([x[start : start + 2] for x in inputs] for start in range(0, len(some), 2)))
         return (time.monotonic() - began) / len(some)
 

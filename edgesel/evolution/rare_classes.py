@@ -50,6 +50,7 @@ def divide(val: Examiner, unscored: Split, train: Split, enough: int, affordable
     withheld = top_up(
         found, judged, enough, WITHHELD_OF_A_CLASS, min(most, int(WITHHELD_OF_ALL * len(train))), seed
     )
+    withheld = withheld[np.isin(places[withheld], train.readable(places[withheld], val.card.preprocessing))]
 
     few = np.flatnonzero(np.append(in_val < enough, False)[strata_of(contents)])
     further = _further(val, few, unscored.subset(spare_places[added]), train.subset(places[withheld]), most)
@@ -76,6 +77,7 @@ def _surveyed(val: Examiner, split: Split, affordable: int, seed: int) -> tuple[
     if not len(places):
         return places, places
     if measure.agreement:
+        places = split.readable(places, val.card.preprocessing)
         return places, strata_of(Examiner(val.original, val.task, split.subset(places)).reference.contents)
     batches = np.array_split(places, 1 if val.task.uses_labels else len(places) // 64 + 1)
     contents = [measure.contents(split.truth(some, val.card.preprocessing)) for some in batches]

@@ -86,5 +86,6 @@ class OwnMetric:
             values.append(
                 self([np.where(mask.reshape(-1, *[1] * (a.ndim - 1)), a, b) for a, b in pairs], targets)
             )
-        error = 2 * float(np.std(values, ddof=1))
+        # The draws also vary by how many images they take, which says nothing of the error.
+        error = math.sqrt(max(0, 4 * np.var(values, ddof=1) - measured**2 / len(before[0])))
         return Drop(measured, error, measured + LUCK * error)

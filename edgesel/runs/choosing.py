@@ -13,8 +13,9 @@ def cost(entry: Entry, minimize: Objective) -> tuple[float, float]:
 
 
 def _shown_faster(entry: Entry) -> bool:
-    """Than the original, by more than the timing's own noise."""
-    return not entry.speedup_error or (entry.speedup or 0) - entry.speedup_error > 1
+    """Than the original, by more than the timing's own noise, which is that of the ratio's logarithm."""
+    ratio, error = entry.speedup, entry.speedup_error
+    return not (ratio and error) or math.log(ratio) > error / ratio
 
 
 def choose(entries: Iterable[Entry], constraint: Constraint, minimize: Objective) -> Entry | None:

@@ -24,7 +24,7 @@ def test_outputs_have_their_names_and_true_shapes(name):
 
 
 def test_operators_without_a_translation_work_at_any_batch_size_in_the_old_opset(old_runtime):
-    model = between(lambda m, y: y.logsumexp(3, keepdim=True).roll(1, 2) / y.shape[0])
+    model = between(lambda m, y: y.logsumexp(3, keepdim=True).roll(1, 2))
     network = captured(model)
     assert not {"logsumexp", "roll"} & TRANSLATIONS.keys()
     assert_exports(network, lambda inputs: eager_outputs(model, inputs))

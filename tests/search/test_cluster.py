@@ -17,10 +17,10 @@ import edgesel
 from edgesel.data.reading import open_data
 from edgesel.evolution.cluster import Cluster
 from edgesel.evolution.realising import Kit
-from edgesel.evolution.recording import stored_model
 from edgesel.onnx_io.files import card_in
 from edgesel.onnx_io.running import Runtime
 from edgesel.runs.folder import open_run
+from edgesel.runs.model_files import stored_model
 
 
 def free_address():

@@ -46,13 +46,18 @@ def test_a_metric_given_as_a_share_is_refused(shapes, tmp_path):
 
 
 def test_a_dataset_with_another_class_count_is_refused(shapes, tmp_path):
-    with pytest.raises(edgesel.InputError, match="has 2 classes"):
+    with pytest.raises(edgesel.InputError, match="the data has 2 "):
         edgesel.search(shapes.model, examples(lambda label: int(label == 0)), output=tmp_path / "run")
 
 
 def test_channels_that_feed_only_a_second_output_are_not_free(shapes):
-    job = prepare_job(shapes.model, shapes.folder, ModelOptions(), seed=0)
-    outputs = [torch.randn(8, 3, requires_grad=True), torch.randn(8, 4, requires_grad=True)]
+    class Twice(nn.Sequential):
+        def forward(self, images):
+            scores = self[0](images)
+            return scores, scores.exp()
+
+    job = prepare_job(Twice(shapes.model), examples(), ModelOptions(), seed=0)
+    outputs = [torch.randn(8, 3, requires_grad=True), torch.randn(8, 3, requires_grad=True)]
     assert torch.autograd.grad(job.task.jitter(outputs), outputs[1])[0].abs().min() > 0
 
 

@@ -96,7 +96,6 @@ def test_bench_needs_only_its_own_requirements(colours):
         "onnx",
         "onnxsim",
         "onnxscript",
-        "scipy",
         "pymoo",
         "matplotlib",
         "jinja2",

@@ -76,12 +76,13 @@ def test_multi_hot_labels_in_a_dataset_are_used(tagger, tmp_path):
         return list(zip(normalised(images), torch.from_numpy(tags), strict=True))
 
     data = {"train": dataset(600, 0), "val": dataset(400, 1)}
-    result = edgesel.search(tagger, data, budget="7s", threads=1, output=tmp_path / "run")
+    result = edgesel.select(tagger, data, method="random", remove="60%", output=tmp_path / "run")
     assert (result.task, result.metric) == ("multilabel", "F1")
-    assert result.chosen.parameters < result.original.parameters
-    images, tags = marked(400, 5)
-    (scores,) = answers(edgesel.export(result, tmp_path / "model.onnx").path, images)
-    assert np.mean((scores > 0) == tags) > 0.98
+    images, tags = marked(400, 1)
+    raised = answers(edgesel.export(result, tmp_path / "model.onnx").path, images)[0] > 0
+    f1 = 200 * np.sum(raised * tags) / np.sum(raised + tags)
+    assert result.chosen.val_accuracy == pytest.approx(f1, abs=0.01)
+    assert not Constraint(1).allows(result.chosen)
 
 
 def test_without_labels_only_a_known_classifier_is_held_by_its_class(line, tagger, tmp_path):

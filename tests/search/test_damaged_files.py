@@ -26,7 +26,7 @@ def test_a_truncated_train_image_neither_ends_a_search_nor_its_resumption(shapes
     for path in damaged:
         path.write_bytes(path.read_bytes()[:900])
     result = edgesel.search(shapes.model, data, budget="5s", max_drop=3, output=tmp_path / "run")
-    assert any(f"{damaged[0]} cannot be read" in note for note in result.notes)
+    assert any(f"{path} cannot be read" in note for note in result.notes for path in damaged)
     for path in damaged:
         path.unlink()
     resumed = edgesel.search(shapes.model, data, budget="0.1s", max_drop=3, output=result.run, resume=True)

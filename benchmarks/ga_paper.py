@@ -17,13 +17,13 @@ from benchmarks.paper_results import RESULTS, print_table, remembered, trained
 from benchmarks.rotated_mnist import write_rotated_mnist
 from edgesel.api.opening import ModelOptions
 from edgesel.api.preparation import prepare_job
-from edgesel.evolution.filter_ga import Fitness, Removal, evolve
-from edgesel.evolution.fixed_size import Selector, removal_counts
-from edgesel.evolution.job import Job
-from edgesel.evolution.removal_fitness import fitness_on_val, kept_after
+from edgesel.candidates.job import Job
 from edgesel.graph.masking import masking
 from edgesel.graph.network import Network
 from edgesel.graph.plan import Plan
+from edgesel.selection.filter_ga import Fitness, Removal, evolve
+from edgesel.selection.fixed_size import Selector, removal_counts
+from edgesel.selection.removal_fitness import fitness_on_val, kept_after
 from edgesel.training.supervised import accuracy
 
 SHARES = {"15.6%": 25 / 160, "31.3%": 50 / 160}

@@ -9,14 +9,14 @@ import numpy as np
 
 
 def uniform_widths(genome, objective, goal, seed):
-    from edgesel.evolution.nsga import meeting, uniform_rows
+    from edgesel.searching.genetic.archive import meeting, uniform_rows
 
     return meeting(genome, uniform_rows(genome), objective, goal)
 
 
 def random_search(genome, objective, goal, seed):
     """As many candidates as the GA scores, each cutting its genes to a random depth."""
-    from edgesel.evolution.nsga import GENERATIONS, POPULATION, meeting
+    from edgesel.searching.genetic.archive import GENERATIONS, POPULATION, meeting
 
     random, count = np.random.default_rng(seed), POPULATION * GENERATIONS
     rows = random.binomial(genome.upper, random.random((count, 1)) ** 2)
@@ -24,21 +24,21 @@ def random_search(genome, objective, goal, seed):
     return meeting(genome, rows, objective, goal)
 
 
-def sliced(parent, space, lessons, plan):
+def sliced(parent, space, teacher, plan):
     return space.build(plan, parent.network.weights, parent.plan)
 
 
 PATCHES = {
-    "uniform": {"evolution.planner.evolve": uniform_widths},
-    "random": {"evolution.planner.evolve": random_search},
+    "uniform": {"searching.planner.evolve": uniform_widths},
+    "random": {"searching.planner.evolve": random_search},
     "no-klds": {"api.searching.CRITERIA": ("saliency", "magnitude")},
-    "no-repair": {"evolution.parent.Parent.repaired": sliced},
+    "no-repair": {"candidates.repairing.Parent.repaired": sliced},
     "no-recovery": {
-        "evolution.realising.distil_for_seconds": lambda network, *_: network,
-        "evolution.pacing.Pacer.recovered": lambda self, child, share: child,
+        "candidates.builder.distil_for_seconds": lambda network, *_: network,
+        "searching.pacing.Pacer.recovered": lambda self, child, share: child,
     },
-    "no-cropping": {"evolution.framing.MOST_ZOOM": 1},
-    "no-depth": {"evolution.study.branch_costs": lambda *_: {}},
+    "no-cropping": {"searching.cropping.MOST_ZOOM": 1},
+    "no-depth": {"candidates.sensitivity.branch_costs": lambda *_: {}},
 }
 
 

@@ -9,7 +9,7 @@ import torch
 from matplotlib.figure import Figure
 from PIL import Image
 
-from edgesel.evolution.job import Job
+from edgesel.candidates.job import Job
 from edgesel.training.variational import Latents
 
 

@@ -19,13 +19,13 @@ from benchmarks import klds_figures
 from benchmarks.paper_results import RESULTS, print_table, remembered, trained
 from edgesel.api.opening import ModelOptions
 from edgesel.api.preparation import prepare_job
-from edgesel.evolution.job import Job
-from edgesel.evolution.kernel_orders import klds_order, sfs_order
+from edgesel.candidates.job import Job
 from edgesel.models.flipout import LatentClassifier
 from edgesel.models.kernel_vae import KERNEL_LAYER, KERNELS
 from edgesel.onnx_io.files import with_batch_of_one
 from edgesel.onnx_io.parity import simplified
 from edgesel.onnx_io.writing import write_onnx
+from edgesel.selection.kernel_orders import klds_order, sfs_order
 from edgesel.training.supervised import percent_correct
 from edgesel.training.variational import CLASSIFIER, Latents, encode, fit_classifier
 

@@ -8,8 +8,8 @@ import numpy as np
 from benchmarks.five_tasks import task_parser, tasks_in
 from edgesel.api.opening import ModelOptions
 from edgesel.api.preparation import prepare_model
-from edgesel.evolution.latency import LatencyModel, Profile
-from edgesel.evolution.probes import TOGETHER, random_shapes, survey, time_shapes
+from edgesel.latency.model import LatencyModel, Profile
+from edgesel.latency.probes import TOGETHER, random_shapes, survey, time_shapes
 from edgesel.targets.connect import open_target
 
 PRECISIONS = ("fp32", "int8")

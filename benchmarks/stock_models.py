@@ -12,11 +12,11 @@ from torch import nn
 
 from edgesel.api.opening import ModelOptions
 from edgesel.api.preparation import prepare_model
-from edgesel.evolution.fixed_size import Selector, removal_counts
 from edgesel.graph.masking import masking
 from edgesel.graph.network import mismatch
 from edgesel.onnx_io.parity import verified_onnx
 from edgesel.onnx_io.running import Runtime
+from edgesel.selection.fixed_size import Selector, removal_counts
 
 SHARE = 0.3  # of each group's channels; a model must also lose this share of its parameters
 TOLERANCE = 1e-3

@@ -1,6 +1,6 @@
 import pytest
 
-pytest_plugins = ["tests.standins", "tests.shapes", "tests.parts"]
+pytest_plugins = ["tests.clock", "tests.standins", "tests.shapes", "tests.parts"]
 
 
 @pytest.fixture(autouse=True)

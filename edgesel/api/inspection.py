@@ -12,12 +12,12 @@ from pydantic import BaseModel
 from edgesel.api.opening import Model, ModelOptions
 from edgesel.api.preparation import prepare_model
 from edgesel.core import progress
-from edgesel.evolution.latency import LatencyModel, Profile
-from edgesel.evolution.probes import survey
-from edgesel.evolution.profiles import cached_profile, read_profile
-from edgesel.evolution.space import Space
 from edgesel.graph.channels import Channels
 from edgesel.graph.nodes import layer_name
+from edgesel.graph.space import Space
+from edgesel.latency.model import LatencyModel, Profile
+from edgesel.latency.probes import survey
+from edgesel.latency.profiles import cached_profile, read_profile
 from edgesel.targets.connect import open_target
 from edgesel.targets.device import Device
 from edgesel.targets.target import Target

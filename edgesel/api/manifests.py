@@ -10,9 +10,9 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel
 
+from edgesel.candidates.job import Job, Subject
 from edgesel.core.preprocessing import ModelCard
 from edgesel.data.dataset import Split
-from edgesel.evolution.job import Job, Subject
 from edgesel.runs.records import Manifest
 
 LIBRARIES = ("edgesel", "torch", "onnx", "onnxruntime", "onnxsim", "pymoo", "numpy")

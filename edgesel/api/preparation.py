@@ -14,16 +14,16 @@ from torch import Tensor
 from edgesel.api.opening import Model, ModelOptions, open_model
 from edgesel.api.sanity import check_original
 from edgesel.api.task_choice import choose_task
+from edgesel.candidates.job import Job, Subject
 from edgesel.core import progress
 from edgesel.core.errors import InputError
 from edgesel.core.preprocessing import ModelCard
 from edgesel.core.task_names import TaskName
 from edgesel.data.reading import open_data
-from edgesel.evolution.job import Job, Subject
-from edgesel.evolution.space import Space
 from edgesel.graph.capture import capture, eager_outputs
 from edgesel.graph.masking import proven_channels
 from edgesel.graph.network import EXAMPLE_BATCH, Network
+from edgesel.graph.space import Space
 from edgesel.models.factories import find_object
 from edgesel.models.sources import Source
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from edgesel.api.opening import Model, ModelOptions
 from edgesel.api.preparation import prepare_model
-from edgesel.evolution.profiles import bundle_probes
+from edgesel.latency.profiles import bundle_probes
 
 
 def probe_bundle(model: Model, **options: Any) -> tuple[dict[str, bytes], dict]:

@@ -3,11 +3,11 @@
 import numpy as np
 
 from edgesel.api.task_choice import outputs_on
+from edgesel.candidates.job import Job
 from edgesel.core.errors import InputError
 from edgesel.data.dataset import Split
 from edgesel.data.strata import in_turns, strata_of
-from edgesel.evolution.job import Job
-from edgesel.recovery.lessons import sample_size
+from edgesel.recovery.teacher import sample_size
 
 SAMPLE, MASKS_SAMPLE = 96, 32
 GROWTH = (1, 4, 16)  # of the sample, for as long as the other channel order is ahead

@@ -11,21 +11,21 @@ from edgesel.api.manifests import describe
 from edgesel.api.opening import Model, ModelOptions
 from edgesel.api.preparation import Metric, prepare_job, prepare_model
 from edgesel.api.reporting import close_with_report
+from edgesel.candidates.evaluator import Evaluator
+from edgesel.candidates.evidence import keep_outline, keep_pictures, keep_relevance
+from edgesel.candidates.job import Job, Subject
+from edgesel.candidates.recording import record
+from edgesel.candidates.reported_figures import score_on_test, time_entries
 from edgesel.core import progress
 from edgesel.core.errors import EdgeselError, InputError
 from edgesel.core.quantities import check_seed
 from edgesel.core.task_names import TaskName, parse_task
-from edgesel.evolution.evidence import keep_selection
-from edgesel.evolution.examiner import Examiner
-from edgesel.evolution.finals import score_on_test, time_entries
-from edgesel.evolution.fixed_size import WITHOUT_DATA, Method, Selector, removal_counts
-from edgesel.evolution.job import Job, Subject
-from edgesel.evolution.recording import record
 from edgesel.graph.network import Network
 from edgesel.graph.plan import Plan
 from edgesel.onnx_io.parity import verified_onnx
 from edgesel.runs.folder import Result, Run, check_destination, writing_run
 from edgesel.runs.records import ORIGINAL
+from edgesel.selection.fixed_size import WITHOUT_DATA, Method, Selector, removal_counts
 from edgesel.targets.connect import open_target
 from edgesel.training.devices import choose_device, seeded
 
@@ -104,7 +104,7 @@ def select(
             run.manifest.device, run.manifest.device_state = timer.device, timer.state()
             run.manifest.chosen, run.manifest.seconds = SELECTED, time.monotonic() - began
             run.save()
-            keep_selection(run, selector)
+            _keep_evidence(run, selector)
             close_with_report(run)
             return run.result()
 
@@ -144,16 +144,26 @@ def _prepare(
 
 def _report(run: Run, subject: Subject, original: Any, network: Network, plan: Plan, method: str) -> None:
     pruned = verified_onnx(network)
-    val = Examiner(original, subject.task, subject.data.val) if isinstance(subject, Job) else None
-    record(run, ORIGINAL, subject.original, Plan(), original, val.verdict(original) if val else None)
-    record(run, SELECTED, network, plan, pruned, val.verdict(pruned) if val else None, order=method)
+    val = Evaluator(original, subject.task, subject.data.val) if isinstance(subject, Job) else None
+    record(run, ORIGINAL, subject.original, Plan(), original, val.evaluate(original) if val else None)
+    record(run, SELECTED, network, plan, pruned, val.evaluate(pruned) if val else None, order=method)
     if isinstance(subject, Job):
         run.manifest.metric = subject.task.score_name
         run.manifest.examples = {"train": len(subject.data.train), "val": len(subject.data.val)}
         if subject.data.test:
             test, run.manifest.examples["test"] = (
-                Examiner(original, subject.task, subject.data.test),
+                Evaluator(original, subject.task, subject.data.test),
                 len(subject.data.test),
             )
             for entry in list(run.entries.values()):
                 score_on_test(run, test, entry)
+
+
+def _keep_evidence(run: Run, selector: Selector) -> None:
+    """All that `select` has at hand: it times no probes, and not every method measures sensitivity."""
+    val = selector.job.data.val if isinstance(selector.subject, Job) else None
+    keep_outline(run, selector.channels, val)
+    if "sensitivity" in vars(selector):
+        keep_relevance(run, selector.sensitivity)
+    if val:
+        keep_pictures(run, val)

@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from edgesel.candidates.job import Subject
 from edgesel.core.errors import InputError
 from edgesel.core.preprocessing import ModelCard
 from edgesel.core.task_names import TaskName
 from edgesel.data.dataset import Data, Split
-from edgesel.evolution.job import Subject
 from edgesel.graph.network import Network
 from edgesel.measures.measure import threshold_of
 from edgesel.measures.naming import fits, measure_for, width_of
 from edgesel.measures.own_metric import OwnMetric
-from edgesel.recovery.lessons import in_batches, on_device, sample_size
+from edgesel.recovery.teacher import in_batches, on_device, sample_size
 from edgesel.training.logits import are_probabilities
 from edgesel.training.tasks import TASKS, Task
 

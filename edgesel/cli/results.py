@@ -57,7 +57,9 @@ def _choice(result: Result) -> Iterator[str]:
         speed = f"{chosen.speedup:.2f} ± {chosen.speedup_error:.2f}x"
     share = f"{chosen.parameters / original.parameters:.1%} of its parameters"
     yield f"Chosen: {chosen.id}, in {chosen.precision}: {speed} the original's speed, with {share}."
-    if chosen.network == ORIGINAL:
+    if result.max_latency:
+        yield f"It is the most accurate model found that meets --max-latency {result.max_latency:g}."
+    elif chosen.network == ORIGINAL:
         yield f"No pruned model beat it within the limit. {LOOSEN}"
     yield from result.accuracy
     if result.val_too_small:
@@ -74,7 +76,9 @@ def _choice(result: Result) -> Iterator[str]:
 
 def _summary(result: Result) -> Iterator[str]:
     chosen = result.chosen
-    if chosen.id == ORIGINAL:
+    if chosen.id == ORIGINAL and result.max_latency:
+        yield f"The original already meets --max-latency {result.max_latency:g}."
+    elif chosen.id == ORIGINAL:
         yield f"Nothing beat the original within the limit. {LOOSEN}"
     else:
         yield from _choice(result)

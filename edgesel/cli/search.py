@@ -1,18 +1,24 @@
 """`edgesel search`."""
 
-import time
 from typing import Any
 
 import click
 
 from edgesel.cli import limits, options
+from edgesel.core import clock
 
 
 @click.command("search")
 @click.argument("model")
 @options.data(required=True)
-@click.option("--max-drop", default=1.0, metavar="POINTS", help="Accuracy that may be lost.")
+@click.option(
+    "--max-drop",
+    type=float,
+    metavar="POINTS",
+    help="Accuracy that may be lost.  [default: 1, or no limit with --max-latency]",
+)
 @limits.max_class_drop
+@click.option("--max-latency", type=float, metavar="MS", help="Find the most accurate model this fast.")
 @click.option(
     "--budget", default="10m", metavar="TIME", help="Wall time for the whole command: 90s, 10m, 2h."
 )
@@ -36,11 +42,11 @@ from edgesel.cli import limits, options
 )
 @options.as_json
 def command(as_json: bool, **settings: Any) -> None:
-    """Find the fastest pruned MODEL that loses at most --max-drop points.
+    """Find the fastest pruned MODEL within --max-drop, or the most accurate within --max-latency.
 
     MODEL is timm:NAME, torchvision:NAME, FILE.py:FACTORY, package.module:FACTORY, or what `train` wrote.
     """
-    began = time.monotonic()
+    began = clock.now()
     from edgesel.cli.results import show_result
     from edgesel.cli.terminal import showing_progress
 

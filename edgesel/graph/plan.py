@@ -14,6 +14,8 @@ class Plan(BaseModel, frozen=True):
     size: tuple[int, int] | None = None  # None keeps the original's
     frame: tuple[int, int] | None = None  # a larger input, of which the network reads the middle `size`
     precision: Precision = "fp32"
+    float_layers: int = 0  # how many of the first layers an INT8 model leaves in float
+    removed_by: dict[str, dict[str, int]] = {}  # for each group, how many channels each criterion took
 
     def having(self, **values: Any) -> Plan:
         return self.model_copy(update=values)

@@ -14,6 +14,7 @@ from edgesel.ranking.saliency import saliency_order
 
 Criterion = Literal["saliency", "klds", "magnitude"]
 CRITERIA: tuple[Criterion, ...] = ("saliency", "klds", "magnitude")
+COMPETING: tuple[Criterion, ...] = ("saliency", "klds")  # under --rank auto
 
 
 def pooled_by_token(

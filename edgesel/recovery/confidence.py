@@ -9,7 +9,7 @@ import torch
 from edgesel.graph.batch_norm import owns_its_weights, rescale
 from edgesel.graph.network import Network
 from edgesel.graph.nodes import Node
-from edgesel.recovery.lessons import Lessons
+from edgesel.recovery.teacher import TeacherCache
 from edgesel.training.tasks import Classes, Task
 
 PASS_SCALE = {"reshape", "mean", "adaptive_avg_pool2d", "avg_pool2d", "dropout", "log_softmax"}
@@ -31,11 +31,11 @@ def scalable_head(network: Network, task: Task) -> Node | None:
 
 
 @torch.no_grad()
-def as_confident(network: Network, lessons: Lessons) -> Network:
-    if not (head := scalable_head(network, lessons.task)):
+def as_confident(network: Network, teacher: TeacherCache) -> Network:
+    if not (head := scalable_head(network, teacher.task)):
         return network
-    weights, (outputs, lesson) = network.weights, lessons.quiz(network, IMAGES)
-    gain = lessons.task.gain(outputs, lesson.taught)
+    weights, (outputs, batch) = network.weights, teacher.compare(network, IMAGES)
+    gain = teacher.task.gain(outputs, batch.taught)
     if not 0 < gain < torch.inf:
         return network
     bias = weights[head.reads[2]]

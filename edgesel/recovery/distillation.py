@@ -1,6 +1,5 @@
 """Training a pruned network to answer as the original does."""
 
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -8,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edgesel.core import progress
+from edgesel.core import clock, progress
 from edgesel.graph.batch_norm import folded, normalisable, with_batch_norm
 from edgesel.graph.network import Network
 from edgesel.recovery.confidence import as_confident, scalable_head
-from edgesel.recovery.lessons import Lesson, Lessons, batch_size_for
 from edgesel.recovery.repair import output_moments
+from edgesel.recovery.teacher import Batch, TeacherCache, batch_size_for
 from edgesel.training.depthwise import FastDepthwise
 from edgesel.training.devices import fitting, with_smaller_batches
 from edgesel.training.loop import descend, one_cycle
@@ -42,31 +41,33 @@ RECIPES = (
 )
 
 
-def distil(network: Network, lessons: Lessons, recipe: Recipe, done: Callable[[int], float]) -> Network:
+def distil(network: Network, teacher: TeacherCache, recipe: Recipe, done: Callable[[int], float]) -> Network:
     """A trained copy. `done(images seen)` says what share of the training has passed."""
-    return with_smaller_batches(lambda: _distilled(network, lessons, recipe, done))
+    return with_smaller_batches(lambda: _distilled(network, teacher, recipe, done))
 
 
-def _distilled(network: Network, lessons: Lessons, recipe: Recipe, done: Callable[[int], float]) -> Network:
-    preprocessing, task = network.card.preprocessing, lessons.task
-    sample = lessons.inputs(np.arange(2 * batch_size_for(network)), preprocessing)
+def _distilled(
+    network: Network, teacher: TeacherCache, recipe: Recipe, done: Callable[[int], float]
+) -> Network:
+    preprocessing, task = network.card.preprocessing, teacher.task
+    sample = teacher.inputs(np.arange(2 * batch_size_for(network)), preprocessing)
     student = with_batch_norm(network, output_moments(network, sample) if recipe.batch_norm else {})
     for weight in student.parameters():
         weight.data = weight.data.to(memory_format=torch.channels_last) if weight.ndim == 4 else weight.data
     size = fitting(DENSE_BATCH_SIZE if network.has_dense_output else BATCH_SIZE)
-    stream, scale_is_free = lessons.stream(preprocessing, size), bool(scalable_head(network, task))
+    stream, scale_is_free = teacher.stream(preprocessing, size), bool(scalable_head(network, task))
 
-    def batches() -> Iterator[tuple[float, Lesson]]:
-        for step, lesson in enumerate(stream):
+    def batches() -> Iterator[tuple[float, Batch]]:
+        for step, batch in enumerate(stream):
             if (share := done(step * size)) >= 1:
                 return
-            yield one_cycle(share), lesson
+            yield one_cycle(share), batch
 
-    def loss(lesson: Lesson) -> Tensor:
+    def loss(batch: Batch) -> Tensor:
         with FastDepthwise(), task.autocast(network.device):
-            outputs = student.run(lesson.inputs)
-        gain = task.gain(outputs, lesson.taught) if scale_is_free else 1.0
-        return task.loss(outputs, lesson.taught, lesson.labels, gain)
+            outputs = student.run(batch.inputs)
+        gain = task.gain(outputs, batch.taught) if scale_is_free else 1.0
+        return task.loss(outputs, batch.taught, batch.labels, gain)
 
     student.train(recipe.batch_norm)
     with torch.enable_grad():
@@ -81,7 +82,7 @@ def _distilled(network: Network, lessons: Lessons, recipe: Recipe, done: Callabl
         with task.autocast(network.device):
             half = torch.is_autocast_enabled(network.device.type)
         descend(Muon(matrices, rates, torch.bfloat16 if half else torch.float32), batches(), loss)
-    return as_confident(folded(student.eval()), lessons)
+    return as_confident(folded(student.eval()), teacher)
 
 
 def _typical_size(weight: Tensor) -> float:
@@ -99,13 +100,13 @@ def _tempered(sizes: dict[Tensor, float], loss: Tensor) -> dict[Tensor, float]:
     return {weight: size * float(share) for (weight, size), share in zip(sizes.items(), shares, strict=True)}
 
 
-def distil_for_seconds(network: Network, lessons: Lessons, recipe: Recipe, seconds: float) -> Network:
-    began = time.monotonic()
-    return distil(network, lessons, recipe, lambda _: (time.monotonic() - began) / seconds)
+def distil_for_seconds(network: Network, teacher: TeacherCache, recipe: Recipe, seconds: float) -> Network:
+    began = clock.now()
+    return distil(network, teacher, recipe, lambda _: (clock.now() - began) / seconds)
 
 
-def distil_for_epochs(network: Network, lessons: Lessons, epochs: int) -> Network:
-    images = epochs * len(lessons.split)
+def distil_for_epochs(network: Network, teacher: TeacherCache, epochs: int) -> Network:
+    images = epochs * len(teacher.split)
     with progress.stage("Retraining", images) as advance:
 
         def done(seen: int) -> float:
@@ -114,4 +115,4 @@ def distil_for_epochs(network: Network, lessons: Lessons, epochs: int) -> Networ
             return seen / images
 
         reported = [0]
-        return distil(network, lessons, Recipe(LIGHT_RATE, False), done)
+        return distil(network, teacher, Recipe(LIGHT_RATE, False), done)

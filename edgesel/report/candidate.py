@@ -90,6 +90,10 @@ class Candidate:
         return list(zip(names, known[self.timed_against], known[self.entry.id], strict=True))
 
     @cached_property
+    def criteria(self) -> list[str]:
+        return sorted({criterion for counts in self.plan.removed_by.values() for criterion in counts})
+
+    @cached_property
     def histograms(self) -> list[Histogram]:
         found = []
         for group in self.evidence.relevance:

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from edgesel.runs.constraint import ROUNDING, Constraint
 from edgesel.runs.records import ORIGINAL, Entry, Objective
 
+MOST_NOISE = 0.15
+
 
 def cost(entry: Entry, minimize: Objective) -> tuple[float, float]:
     latency = entry.best_known_ms or math.inf
@@ -13,14 +15,19 @@ def cost(entry: Entry, minimize: Objective) -> tuple[float, float]:
 
 
 def _shown_faster(entry: Entry) -> bool:
-    """Than the original, by more than the timing's own noise, which is that of the ratio's logarithm."""
-    ratio, error = entry.speedup, entry.speedup_error
-    return not (ratio and error) or math.log(ratio) > error / ratio
+    """Than the original, by more than the timing's own noise. One disturbed round can make that look huge."""
+    return not entry.speedup_error or (entry.speedup or 0) - min(entry.speedup_error, MOST_NOISE) > 1
 
 
 def choose(entries: Iterable[Entry], constraint: Constraint, minimize: Objective) -> Entry | None:
+    """Under a limit on latency, the most accurate that meets it. Otherwise, or failing that, the cheapest."""
+    allowed = list(filter(constraint.allows, entries))
+    if constraint.max_latency and (in_time := list(filter(constraint.fast_enough, allowed))):
+        return min(
+            in_time, key=lambda e: (max(0, constraint.drop_of(e)), e.id != ORIGINAL, cost(e, "latency"))
+        )
     return min(
-        filter(constraint.allows, entries),
+        allowed,
         key=lambda entry: (minimize == "latency" and not _shown_faster(entry), cost(entry, minimize)),
         default=None,
     )
@@ -39,7 +46,7 @@ def front(entries: Iterable[Entry], constraint: Constraint) -> list[Entry]:
             e.network == ORIGINAL
             or constraint.allows(e)
             or e.val_drop is None
-            or e.val_drop > constraint.max_drop + ROUNDING
+            or e.val_drop > constraint.finite.max_drop + ROUNDING
         )
     ]
     scores = [(entry.val_drop or 0, *cost(entry, "parameters")) for entry in trusted]

@@ -9,6 +9,7 @@ from edgesel.core.breakdown import Breakdown
 from edgesel.core.errors import InputError
 from edgesel.runs.records import ORIGINAL, Entry
 
+DEFAULT_DROP = 1.0
 CLASS_FACTOR = 5  # a class's limit over the total's, unless it is given
 ROUNDING = 1e-6
 FAR_BEYOND_NOISE = 1.5  # times the half-width of the 95% interval: three standard errors
@@ -27,9 +28,10 @@ class Loss:
 
 @dataclass(frozen=True)
 class Constraint:
-    max_drop: float
+    max_drop: float  # infinite where there is only a limit on latency
     given_class_drop: float | None = None
     crop: bool = False
+    max_latency: float | None = None
     gain: float = 0.0  # over the original, which later models must keep
 
     @property
@@ -37,9 +39,14 @@ class Constraint:
         return CLASS_FACTOR * self.max_drop if self.given_class_drop is None else self.given_class_drop
 
     @property
+    def finite(self) -> Self:
+        """Without a limit on accuracy, losses are still compared as they would be by default."""
+        return replace(self, max_drop=DEFAULT_DROP) if math.isinf(self.max_drop) else self
+
+    @property
     def enough_images(self) -> int:
         """The rule of three: if none of this many is lost, the class is within its limit at 95%."""
-        return min(max(math.ceil(300 / max(self.max_class_drop, 1)), FEWEST), MOST)
+        return min(max(math.ceil(300 / max(self.finite.max_class_drop, 1)), FEWEST), MOST)
 
     def keeping_gains(self, entries: Iterable[Entry]) -> Self:
         """Such a gain comes from a fault in the data or the preprocessing, and may not hold on new images."""
@@ -48,7 +55,7 @@ class Constraint:
 
     def gained_suspiciously(self, entry: Entry) -> bool:
         low, high = entry.val_drop_interval or (0, 0)
-        return -(entry.val_drop or 0) > max(FAR_BEYOND_NOISE * (high - low) / 2, self.max_drop / 2)
+        return -(entry.val_drop or 0) > max(FAR_BEYOND_NOISE * (high - low) / 2, self.finite.max_drop / 2)
 
     def losses(self, measured: float, cautious: float, breakdown: Breakdown | None) -> list[Loss]:
         found, parts = [Loss("the total", measured, cautious, self.max_drop)], breakdown or Breakdown()
@@ -63,20 +70,20 @@ class Constraint:
             found.append(Loss(f"the output {part.name}", part.drop, part.cautious_drop, self.max_drop))
         return found
 
-    def drop(self, measured: float, cautious: float, breakdown: Breakdown | None) -> float:
+    def drop_of(self, entry: Entry) -> float:
         """The worst of a model's losses in points of the total: it passes if this is within `max_drop`."""
-        return max(
-            map(self._in_points, self.losses(measured, max(measured, cautious) + self.gain, breakdown))
-        )
+        losses = self.finite.losses(entry.val_drop or 0, _cautious(entry) + self.gain, entry.val_breakdown)
+        return max(map(self.finite._in_points, losses))
 
     def _in_points(self, loss: Loss) -> float:
-        scale = self.max_drop / loss.limit if 0 < loss.limit < math.inf and self.max_drop else 1
+        scale = self.max_drop / loss.limit if loss.limit and self.max_drop else 1
         return self.max_drop + scale * (loss.cautious - loss.limit)
 
-    def drop_of(self, entry: Entry) -> float:
-        return self.drop(entry.val_drop or 0, _cautious(entry), entry.val_breakdown)
+    def fast_enough(self, entry: Entry) -> bool:
+        return self.max_latency is None or (entry.best_known_ms or math.inf) <= self.max_latency
 
     def objection(self, entry: Entry) -> str | None:
+        """Latency is judged apart, since a slower model still belongs on the front."""
         if entry.id == ORIGINAL:
             return None
         if entry.wrong_on_target:
@@ -85,14 +92,17 @@ class Constraint:
             return "ignores the margins"
         if entry.val_drop is None:
             return "not scored"
-        if math.isinf(self.max_drop) or self.drop_of(entry) <= self.max_drop + ROUNDING:
-            return None
         losses = self.losses(entry.val_drop, _cautious(entry), entry.val_breakdown)
         over = [loss for loss in losses if loss.cautious > loss.limit + ROUNDING]
         if not over:
-            return "spends a doubtful gain"
+            return (
+                "spends a doubtful gain"
+                if losses[0].cautious + self.gain > self.max_drop + ROUNDING
+                else None
+            )
         loss = max(
-            over, key=lambda loss: (loss is losses[0] and loss.measured > loss.limit, self._in_points(loss))
+            over,
+            key=lambda loss: (loss is losses[0] and loss.measured > loss.limit, self.finite._in_points(loss)),
         )
         fault = "over the limit" if loss.measured > loss.limit else "too close to trust"
         return fault if loss is losses[0] else f"{fault} for {loss.what}"

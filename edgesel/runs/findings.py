@@ -54,7 +54,10 @@ def doubts_about(run: Run, entry: Entry, constraint: Constraint | None = None) -
     lines = []
     if run.manifest.command == "search":
         if objection := constraint.objection(entry):
-            lines.append(f"It does not meet the limit of {constraint.max_drop:g} on val: {objection}.")
+            lines.append(f"It does not meet the run's limit on val: {objection}.")
+        if not constraint.fast_enough(entry):
+            limit = f"--max-latency {constraint.max_latency:g}"
+            lines.append(f"It takes {entry.best_known_ms:.3g} ms, so it does not meet {limit}.")
         lines += [*_on_test(entry, constraint), *_scarce(run)]
     if gainers := list(filter(run.constraint.gained_suspiciously, run.entries.values())):
         best = min(gainers, key=lambda each: each.val_drop or 0)

@@ -40,6 +40,7 @@ class Result(BaseModel):
     front: list[Entry]
     examples: dict[str, int]
     seconds: float
+    max_latency: float | None = None
     notes: list[str]
     scarce_classes: list[ScarceClass]
     accuracy: list[str]  # of the chosen model, in words
@@ -106,7 +107,8 @@ class Run:
     def constraint(self) -> Constraint:
         options, original = self.manifest.options, self.entries.get(ORIGINAL)
         crop = options.get("crop") or bool(original and original.window)
-        limits = Constraint(options.get("max_drop", math.inf), options.get("max_class_drop"), crop)
+        max_drop = math.inf if options.get("max_drop") is None else options["max_drop"]
+        limits = Constraint(max_drop, options.get("max_class_drop"), crop, options.get("max_latency"))
         return limits.keeping_gains(self.entries.values())
 
     @property
@@ -141,6 +143,7 @@ class Run:
             front=self.front,
             accuracy=accuracy_of(self, self.chosen),
             doubts=doubts_about(self, self.chosen),
+            max_latency=self.constraint.max_latency,
             **shared,
         )
 

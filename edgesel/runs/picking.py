@@ -51,7 +51,7 @@ def pick_entry(
     if max_drop is None and max_class_drop is None:
         found = _most_accurate(run, entries)
     else:
-        found = choose(entries, constraint, run.minimize)
+        found = choose(entries, replace(constraint, max_latency=None), run.minimize)
     if not found:
         fastest, smallest = (
             min(cost(e, what)[0] for e in run.entries.values()) for what in ("latency", "parameters")
@@ -65,10 +65,14 @@ def pick_entry(
 
 def _most_accurate(run: Run, entries: list[Entry]) -> Entry | None:
     constraint = run.constraint
-    if allowed := [entry for entry in entries if constraint.allows(entry)]:
+    if allowed := [entry for entry in entries if constraint.finite.allows(entry)]:
         return min(allowed, key=lambda entry: (entry.val_drop or 0, *cost(entry, "latency")))
     best = min(entries, key=constraint.drop_of, default=None)
-    if best and constraint.drop_of(best) > constraint.max_drop + constraint.gain + RUINED:
+    if (
+        best
+        and best != run.chosen
+        and constraint.drop_of(best) > constraint.finite.max_drop + constraint.gain + RUINED
+    ):
         raise InputError(
             f"The best model within those limits, {best.id}, is far past the run's limit on accuracy. "
             f"{' '.join(accuracy_of(run, best))} Loosen a limit, or take it anyway with --pick {best.id}."

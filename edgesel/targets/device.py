@@ -50,3 +50,8 @@ class Timing(BaseModel, frozen=True):
     peak_memory_mb: float | None = None
     watts: float | None = None
     energy_mj: float | None = None
+
+    @property
+    def faults(self) -> list[str]:
+        """The problems that are known to have changed the result."""
+        return [problem for problem in self.problems if "is unknown" not in problem]

@@ -8,7 +8,7 @@ import edgesel
 from edgesel.api.opening import ModelOptions
 from edgesel.api.preparation import prepare_job
 from edgesel.cli.results import show_result
-from edgesel.recovery.lessons import Lessons
+from edgesel.recovery.teacher import TeacherCache
 from edgesel.runs.folder import open_run
 from edgesel.training.tasks import NO_CLASS
 from tests.parts import answers, inspector, line_of, plates, stored, trained
@@ -55,8 +55,8 @@ def test_a_wrong_std_is_noticed_though_the_total_stays_high(line, tmp_path):
 
 def test_recovery_sees_rare_images_often(line):
     job = prepare_job(line.model, line.data, ModelOptions(), seed=0)
-    lessons = Lessons(job.original, job.task, job.data.train, 0)
-    assert np.mean(lessons.strata_at(np.arange(200)) == 2) > 0.05
+    teacher = TeacherCache(job.original, job.task, job.data.train, 0)
+    assert np.mean(teacher.strata_at(np.arange(200)) == 2) > 0.05
 
 
 def test_a_mirrored_arrow_is_never_taught_its_old_label(tmp_path):
@@ -70,9 +70,9 @@ def test_a_mirrored_arrow_is_never_taught_its_old_label(tmp_path):
     model = trained(lambda: inspector(3), *arrows((200, 200, 200), 9), steps=100)
     data = stored(tmp_path / "arrows.npz", train=arrows((480, 10, 10), 0), val=arrows((96, 2, 2), 1))
     job = prepare_job(model, data, ModelOptions(), seed=0)
-    lessons = Lessons(job.original, job.task, job.data.train, 0)
-    lessons.flips = 1
-    stream = lessons.stream(job.original.card.preprocessing, 64)
+    teacher = TeacherCache(job.original, job.task, job.data.train, 0)
+    teacher.flips = 1
+    stream = teacher.stream(job.original.card.preprocessing, 64)
     batches = [next(stream) for _ in range(30)]
     labels = torch.cat([batch.labels for batch in batches])
     seen = torch.cat([model(batch.inputs[0]).argmax(1) for batch in batches])

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from pymoo.core.population import Population
 
-from edgesel.evolution.filter_ga import Deletion, evolve, paper_algorithm
-from edgesel.evolution.racing import FIRST_LAP, Race
+from edgesel.selection.filter_ga import Deletion, evolve, paper_algorithm
+from edgesel.selection.racing import FIRST_LAP, Race
 
 WIDTHS, COUNTS = (32, 64, 64), (5, 10, 10)
 

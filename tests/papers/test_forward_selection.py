@@ -1,6 +1,6 @@
 import numpy as np
 
-from edgesel.evolution.forward_selection import forward_order
+from edgesel.selection.forward_selection import forward_order
 
 
 def test_sixteen_features_take_136_fits():

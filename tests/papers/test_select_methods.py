@@ -10,11 +10,11 @@ import edgesel
 from edgesel.api.opening import ModelOptions
 from edgesel.api.preparation import prepare_job
 from edgesel.data.fashion import open_fashion
-from edgesel.evolution.fixed_size import Selector, removal_counts
-from edgesel.evolution.kernel_orders import klds_order, sfs_order
-from edgesel.evolution.removal_fitness import fitness_on_val, kept_after
 from edgesel.graph.masking import masking
 from edgesel.models.trained import load_trained
+from edgesel.selection.fixed_size import Selector, removal_counts
+from edgesel.selection.kernel_orders import klds_order, sfs_order
+from edgesel.selection.removal_fitness import fitness_on_val, kept_after
 from edgesel.training.supervised import accuracy
 from edgesel.training.variational import Latents, encode
 

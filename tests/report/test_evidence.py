@@ -9,10 +9,10 @@ from click.testing import CliRunner
 import edgesel
 from edgesel.api.opening import ModelOptions
 from edgesel.api.preparation import prepare_model
+from edgesel.candidates.evidence import keep_layer_times
 from edgesel.cli.main import main
-from edgesel.evolution.evidence import keep_layer_times
-from edgesel.evolution.latency import LatencyModel, Profile
-from edgesel.evolution.probes import LEAST_PROBES
+from edgesel.latency.model import LatencyModel, Profile
+from edgesel.latency.probes import LEAST_PROBES
 from edgesel.report.candidate import Candidate
 from edgesel.runs.evidence import read_evidence
 from edgesel.runs.folder import open_run

@@ -14,9 +14,9 @@ import torch
 from distributed import Client
 
 import edgesel
+from edgesel.candidates.builder import Builder
+from edgesel.candidates.cluster import Cluster
 from edgesel.data.reading import open_data
-from edgesel.evolution.cluster import Cluster
-from edgesel.evolution.realising import Kit
 from edgesel.onnx_io.files import card_in
 from edgesel.onnx_io.running import Runtime
 from edgesel.runs.folder import open_run
@@ -36,7 +36,7 @@ def cluster(tmp_path):
     worker = [*dask, "worker", address, "--host", "127.0.0.1", "--nthreads", "1", "--no-nanny", *quiet]
     commands = [
         [*dask, "scheduler", "--host", address, *quiet],
-        *[[*worker, "--preload", "edgesel.evolution.worker"]] * 2,
+        *[[*worker, "--preload", "edgesel.candidates.worker"]] * 2,
     ]
     processes = [subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) for command in commands]
     try:
@@ -61,24 +61,27 @@ def assert_valid_front(result, val):
 def test_a_search_outlives_a_worker_and_shares_no_disk(cluster, shapes, tmp_path, monkeypatch):
     address, (_, victim, _) = cluster
     folder = shutil.copytree(shapes.folder, tmp_path / "data", ignore=shutil.ignore_patterns("test"))
-    equip, fill, delivered, made_here = Cluster.equipped, Kit.fill, [], []
+    give, build, delivered, made_here = Cluster.given, Builder.build, [], []
 
-    def equipped_then_hidden(self, kit):
-        crew, train = equip(self, kit), kit.shipping.lessons.split
-        train.inputs(np.arange(len(train)), kit.space.channels.network.card.preprocessing)  # into our cache
+    def given_then_hidden(self, builder):
+        executor, train = give(self, builder), builder.converter.teacher.split
+        preprocessing = builder.space.channels.network.card.preprocessing
+        train.inputs(np.arange(len(train)), preprocessing)  # into our cache
         shutil.rmtree(folder)
-        return crew
+        return executor
 
-    def killing_midway(self, orders, workers, deadline, real=Cluster._turn):
-        if delivered and len(orders) == 2 and victim.poll() is None:
-            threading.Timer(orders[0].seconds / 2, victim.kill).start()
-        results = real(self, orders, workers, deadline)
+    def killing_midway(self, requests, workers, deadline, real=Cluster._turn):
+        if delivered and len(requests) == 2 and victim.poll() is None:
+            threading.Timer(requests[0].seconds / 2, victim.kill).start()
+        results = real(self, requests, workers, deadline)
         delivered.append([result is not None for result in results])
         return results
 
-    monkeypatch.setattr(Cluster, "equipped", equipped_then_hidden)
+    monkeypatch.setattr(Cluster, "given", given_then_hidden)
     monkeypatch.setattr(Cluster, "_turn", killing_midway)
-    monkeypatch.setattr(Kit, "fill", lambda kit, order: made_here.append(order) or fill(kit, order))
+    monkeypatch.setattr(
+        Builder, "build", lambda self, request: made_here.append(request) or build(self, request)
+    )
     result = edgesel.search(
         shapes.model,
         folder,
@@ -90,7 +93,7 @@ def test_a_search_outlives_a_worker_and_shares_no_disk(cluster, shapes, tmp_path
     )
     loss = [sorted(turn) for turn in delivered].index([False, True])
     assert victim.poll() == -signal.SIGKILL and [True] in delivered[loss:]
-    assert not any(order.seconds for order in made_here)
+    assert not any(request.seconds for request in made_here)
     assert_valid_front(result, open_data(shapes.folder).val)
 
 
@@ -106,7 +109,7 @@ def test_a_search_goes_on_here_when_the_scheduler_dies(cluster, shapes, tmp_path
 
 
 def test_a_missing_scheduler_is_named_with_the_cure(shapes, tmp_path, monkeypatch):
-    monkeypatch.setattr("edgesel.evolution.cluster.CONNECT_SECONDS", 1)
+    monkeypatch.setattr("edgesel.candidates.cluster.CONNECT_SECONDS", 1)
     with pytest.raises(edgesel.InputError, match="Start one with `dask scheduler`"):
         edgesel.search(shapes.model, shapes.folder, scheduler=free_address(), output=tmp_path / "run")
     assert not (tmp_path / "run").exists()

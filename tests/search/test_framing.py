@@ -14,7 +14,7 @@ from edgesel.onnx_io.files import card_in
 from edgesel.onnx_io.running import Runtime
 from edgesel.onnx_io.writing import write_onnx
 from edgesel.recovery.confidence import as_confident
-from edgesel.recovery.lessons import Lessons
+from edgesel.recovery.teacher import TeacherCache
 from tests.shapes import SIDE
 
 
@@ -50,11 +50,11 @@ def test_sizes_after_the_first_need_no_capture(shapes):
 def test_a_cropped_classifier_is_made_as_confident_as_the_original(shapes, after):
     options = ModelOptions(size=SIDE, mean=(0.5,) * 3, std=(0.5,) * 3)
     job = prepare_job(nn.Sequential(shapes.model, after), shapes.folder, options, seed=0)
-    lessons = Lessons(job.original, job.task, job.data.train, 0)
-    lessons.prepare(0)
+    teacher = TeacherCache(job.original, job.task, job.data.train, 0)
+    teacher.prepare(0)
     cropped = job.space.build(Plan(size=(24, 24), frame=(32, 32)))
-    (before, lesson), (later, _) = (
-        lessons.quiz(each, 200) for each in (cropped, as_confident(cropped, lessons))
+    (before, batch), (later, _) = (
+        teacher.compare(each, 200) for each in (cropped, as_confident(cropped, teacher))
     )
-    assert abs(job.task.gain(later, lesson.taught) - 1) < 0.05 < abs(job.task.gain(before, lesson.taught) - 1)
+    assert abs(job.task.gain(later, batch.taught) - 1) < 0.05 < abs(job.task.gain(before, batch.taught) - 1)
     assert (before[0].argmax(1) == later[0].argmax(1)).float().mean() > 0.98

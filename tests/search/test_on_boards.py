@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import edgesel
-from edgesel.evolution.latency import Profile
+from edgesel.latency.model import Profile
 from edgesel.targets.piped import PipedTarget
 
 

@@ -9,17 +9,15 @@ from torch import nn
 
 from edgesel.api.opening import ModelOptions
 from edgesel.api.preparation import prepare_job, prepare_model
-from edgesel.evolution.genome import Damage, Genome
-from edgesel.evolution.latency import LatencyModel, Profile, genes, step_shapes
-from edgesel.evolution.nsga import LATENCY, LOSS, evolve, meeting, uniform_rows
-from edgesel.evolution.probes import random_shapes
-from edgesel.evolution.study import Study
+from edgesel.candidates.sensitivity import Sensitivity
 from edgesel.graph.plan import Plan
+from edgesel.latency.model import LatencyModel, Profile, Sample, genes, step_shapes
+from edgesel.latency.probes import random_shapes
 from edgesel.measures.classes import Accuracy
 from edgesel.ranking.costs import GroupCosts, Reader
 from edgesel.ranking.saliency import saliency_order
 from edgesel.recovery.distillation import RECIPES, distil
-from edgesel.recovery.lessons import Lessons
+from edgesel.recovery.teacher import TeacherCache
 from edgesel.targets.connect import open_target
 from edgesel.training.depthwise import FastDepthwise
 
@@ -30,11 +28,11 @@ def job(shapes):
 
 
 @pytest.fixture(scope="module")
-def study(job):
+def sensitivity(job):
     torch.manual_seed(0)
-    lessons = Lessons(job.original, job.task, job.data.train, 0)
-    lessons.prepare(0)
-    return Study(job.space, job.original, Plan(), lessons, 256)
+    teacher = TeacherCache(job.original, job.task, job.data.train, 0)
+    teacher.prepare(0)
+    return Sensitivity(job.space, job.original, Plan(), teacher, 256)
 
 
 def pretend_ms(space, shape, step=16):
@@ -55,7 +53,7 @@ def fitted(space, step=16):
         *step_shapes(space, "fp32", None),
         *islice(random_shapes(space, space.spread_of_sizes(), "fp32", step, 0), 40),
     ]
-    latency.learn(shapes, [pretend_ms(space, shape, step) for shape in shapes])
+    latency.learn([Sample(shape=shape, ms=pretend_ms(space, shape, step)) for shape in shapes])
     return latency
 
 
@@ -68,18 +66,6 @@ def test_the_latency_model_finds_a_devices_steps_and_predicts_unseen_shapes(job,
         assert (
             job.space.workload(None).parameters(*genes(job.space, [shape]))[0] == job.space.any_of(shape).size
         )
-
-
-def test_the_ga_meets_its_goal_with_less_loss_than_uniform_widths(job, study):
-    latency = fitted(job.space, 8)
-    damage = Damage({"saliency": study.curves("saliency")}, study.branches, np.ones(3), {"fp32": 0})
-    genome, goal = Genome(latency, job.space.whole, [None], damage), latency.predict(job.space.whole) / 3
-    found, uniform = genome.objectives(
-        np.array(
-            [evolve(genome, LATENCY, goal, 0)[0], meeting(genome, uniform_rows(genome), LATENCY, goal)[0]]
-        )
-    )
-    assert found[LATENCY] <= goal and found[LOSS] < uniform[LOSS]
 
 
 def test_a_size_written_into_the_model_is_kept():
@@ -104,11 +90,14 @@ def test_loss_curves_equal_least_squares_and_saliency_removes_a_copy_first():
 
 
 @pytest.mark.parametrize("recipe", [RECIPES[1], RECIPES[3]])
-def test_repair_and_then_distillation_each_bring_a_cut_closer(job, study, recipe):
-    plan = job.channels.plan(study.keeping([8] * len(job.channels.groups), "magnitude"))
-    repaired = study.parent.refitted(study.space, plan)
-    recovered = distil(repaired, study.lessons, recipe, lambda seen: seen / 2000)
-    losses = [study.lessons.loss_of(network, 256) for network in (job.space.build(plan), repaired, recovered)]
+def test_repair_and_then_distillation_each_bring_a_cut_closer(job, sensitivity, recipe):
+    groups = len(job.channels.groups)
+    plan = job.channels.plan(sensitivity.keeping([8] * groups, ["magnitude"] * groups))
+    repaired = sensitivity.parent.refitted(sensitivity.space, plan)
+    recovered = distil(repaired, sensitivity.teacher, recipe, lambda seen: seen / 2000)
+    losses = [
+        sensitivity.teacher.loss_of(network, 256) for network in (job.space.build(plan), repaired, recovered)
+    ]
     assert losses[0] > losses[1] > losses[2]
     assert recovered.graph == repaired.graph
 

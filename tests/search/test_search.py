@@ -12,10 +12,10 @@ from click.testing import CliRunner
 from PIL import Image
 
 import edgesel
+from edgesel.candidates import sensitivity
 from edgesel.cli.main import main
 from edgesel.data.dataset import Split
 from edgesel.data.reading import open_data
-from edgesel.evolution import study
 from edgesel.runs.folder import open_run
 
 BUDGET = "15s"
@@ -140,8 +140,8 @@ def test_int8_made_for_a_cpu_is_not_sent_to_tensorrt(searched, tmp_path):
 
 
 def test_klds_drives_a_whole_search_from_the_command_line(shapes, tmp_path, monkeypatch):
-    asked, real = set(), study.removal_orders
-    monkeypatch.setattr(study, "removal_orders", lambda order, *rest: asked.add(order) or real(order, *rest))
+    asked, real = set(), sensitivity.removal_orders
+    monkeypatch.setattr(sensitivity, "removal_orders", lambda by, *rest: asked.add(by) or real(by, *rest))
     options = [
         "--rank",
         "klds",

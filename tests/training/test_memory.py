@@ -9,10 +9,10 @@ from torch.overrides import TorchFunctionMode
 import edgesel
 from edgesel.api.opening import ModelOptions
 from edgesel.api.preparation import prepare_job
-from edgesel.evolution.study import Study
+from edgesel.candidates.sensitivity import Sensitivity
 from edgesel.graph.plan import Plan
 from edgesel.recovery.distillation import RECIPES, distil
-from edgesel.recovery.lessons import Lessons
+from edgesel.recovery.teacher import TeacherCache
 from edgesel.training import devices
 
 
@@ -38,19 +38,19 @@ def whole_batches(monkeypatch):
 
 def test_statistics_repair_and_recovery_each_shrink_their_batches(shapes):
     job = prepare_job(shapes.model, shapes.folder, ModelOptions(), seed=0)
-    lessons = Lessons(job.original, job.task, job.data.train, 0)
-    lessons.prepare(0)
-    study = Study(job.space, job.original, Plan(), lessons, 128)
+    teacher = TeacherCache(job.original, job.task, job.data.train, 0)
+    teacher.prepare(0)
+    sensitivity = Sensitivity(job.space, job.original, Plan(), teacher, 128)
     stages = (
-        lambda: Study(job.space, job.original, Plan(), lessons, 128).network,
-        lambda: study.parent.repaired(job.space, lessons, Plan()),
-        lambda: distil(job.original, lessons, RECIPES[0], lambda seen: seen / 64),
+        lambda: Sensitivity(job.space, job.original, Plan(), teacher, 128).network,
+        lambda: sensitivity.parent.repaired(job.space, teacher, Plan()),
+        lambda: distil(job.original, teacher, RECIPES[0], lambda seen: seen / 64),
     )
     for stage in stages:
         devices._halvings = 0
         with SmallMemory(16) as memory:
             network = stage()
-        assert memory.refusals and lessons.loss_of(network, 64) < 2 * lessons.loss_of(job.original, 64) + 0.05
+        assert memory.refusals and teacher.loss_of(network, 64) < 2 * teacher.loss_of(job.original, 64) + 0.05
 
 
 def test_training_goes_on_in_smaller_batches(shapes, tmp_path):

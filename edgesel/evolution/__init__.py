@@ -1,1 +1,0 @@
-"""The search: genomes, predictors, timing probes and the time budget."""

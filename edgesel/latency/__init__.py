@@ -1,0 +1,1 @@
+"""Latency on the target: timing probes, the model fitted to them, and stored profiles."""

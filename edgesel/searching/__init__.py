@@ -1,0 +1,1 @@
+"""The search: which candidates to build, and for how long to train them."""

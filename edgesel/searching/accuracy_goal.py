@@ -1,0 +1,76 @@
+"""The fastest model within the limit: cut the incumbent, recover the child, and go on from it if it passes.
+
+Each child starts from its recovered parent, so training adds up. A trial says how long a cut will take to
+recover, and the cut is sized so that it can. That finds the limit whether it is at 1.2x or 100x.
+"""
+
+import math
+
+import numpy as np
+
+from edgesel.searching.aggressive_cuts import needs_its_size, try_aggressive_cuts
+from edgesel.searching.phase import Phase
+from edgesel.searching.recovery import recoverable_drop, recovered, trained
+from edgesel.searching.sizing import fit_size
+from edgesel.searching.trials import best_trial
+
+MOST_MISSES = 3  # cuts in a row that gave no child
+MOST_SHRUNK = 2  # times that a cut is made smaller before it is trained anyway
+
+
+def cut_to_the_limit(phase: Phase) -> None:
+    log = phase.log
+    if not log.lines:
+        fit_size(phase, log.incumbent)
+        if not log.incumbent.pruned:
+            try_aggressive_cuts(phase)
+    _descend(phase)
+    _train_the_nearest_miss(phase)
+    if log.incumbent.pruned and not any(
+        line.start.entry.id == log.incumbent.entry.id for line in log.taken("resize")
+    ):
+        fit_size(phase, log.incumbent)
+
+
+def _descend(phase: Phase) -> None:
+    log, settings = phase.log, phase.settings
+    saving = settings.retrained_saving if log.incumbent.retrained else settings.first_saving
+    resize, widths_first, misses, shrunk = True, needs_its_size(phase), 0, 0
+    while phase.affords(3, parent := log.incumbent) and misses < MOST_MISSES:
+        saving = min(max(saving, settings.least_saving), settings.most_saving)
+        if not (child := best_trial(phase, parent, saving, resize and not widths_first)):
+            saving = saving / 2 if misses else settings.first_saving
+            resize, widths_first, misses = True, False, misses + 1
+            continue
+        saving, misses = min(saving, child.saving - parent.saving), 0
+        share = settings.first_try_share if phase.affords(20, child) else 1
+        reach = recoverable_drop(phase, child, share * phase.training_time(child))
+        if (
+            log.drop(child) > reach
+            and saving > settings.least_saving
+            and shrunk < MOST_SHRUNK
+            and phase.affords(5, child)
+        ):
+            bearable = (reach - log.drop(parent)) / max(log.drop(child) - log.drop(parent), 1e-9)
+            saving, shrunk = saving * np.clip(bearable, 0.35, 0.75), shrunk + 1
+            continue
+        child, shrunk = recovered(phase, child, 1.7 * share if saving > 1.5 * settings.least_saving else 1), 0
+        child = log.record(child, retune=log.passes(child) and phase.affords(10, child))
+        if log.passes(child):  # the less of the time it took, the deeper the next cut can be
+            saving *= np.clip(0.35 * math.log(1 + max(phase.left, 0) / child.trained), 0.5, 1.6)
+        else:
+            saving /= 2
+            fit_size(phase, child)
+        # A smaller input shines in a trial, so after failing it would win the next one too.
+        resize = log.passes(child) or child.shrinkage == parent.shrinkage
+
+
+def _train_the_nearest_miss(phase: Phase) -> None:
+    """With too little time for another cut."""
+    log, least = phase.log, phase.log.incumbent.saving + phase.settings.least_saving / 3
+    child = min((each for each in log.parents if each.saving > least), key=log.drop, default=None)
+    if not child:
+        return
+    seconds = phase.left - 1.3 * log.overhead(child)
+    if seconds > phase.trial_seconds and log.drop(child) <= recoverable_drop(phase, child, 3 * seconds):
+        log.record(trained(phase, child, seconds))

@@ -1,0 +1,1 @@
+"""NSGA-II over predicted loss, parameters and latency."""

@@ -1,0 +1,35 @@
+"""A stretch of the budget, and what the log says can be done in it."""
+
+from dataclasses import dataclass
+
+from edgesel.searching.log import Log
+from edgesel.searching.settings import Settings
+from edgesel.searching.steps import Outcome
+
+
+@dataclass(frozen=True)
+class Phase:
+    log: Log
+    settings: Settings
+    deadline: float
+    budget: float  # of all phases together
+
+    @property
+    def left(self) -> float:
+        return self.deadline - self.log.clock()
+
+    @property
+    def trial_seconds(self) -> float:
+        return self.settings.trial_scale * max(self.budget, 1) ** 0.5
+
+    @property
+    def resizable(self) -> bool:
+        return len(self.log.steps.ladder) > 1
+
+    def affords(self, trials: float, like: Outcome) -> bool:
+        """One proposal, and that many trials of about this size."""
+        return self.left > self.log.planning(like) + trials * (self.trial_seconds + self.log.overhead(like))
+
+    def training_time(self, child: Outcome) -> float:
+        """What is left once it has been scored, and perhaps resized."""
+        return self.left - (1.3 + 1.2 * self.resizable) * self.log.overhead(child)

@@ -1,0 +1,83 @@
+"""How long to train a cut, and whether the time left can bring it within the limit."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+
+from edgesel.recovery.distillation import RECIPES
+from edgesel.searching.phase import Phase
+from edgesel.searching.steps import Outcome
+
+
+def recovered(phase: Phase, child: Outcome, share: float) -> Outcome:
+    """Training rounds, each as long as the limit seems to need, within a share of the time left."""
+    log, settings = phase.log, phase.settings
+    kept_back = phase.training_time(child) * max(0, 1 - share)
+    for rounds in count():
+        left = phase.training_time(child)
+        room = left - kept_back
+        if (
+            rounds
+            and room < phase.trial_seconds
+            and log.drop(child) <= recoverable_drop(phase, child, left / 2)
+        ):
+            room = left / 2  # a near miss is a better bet than a new, smaller cut
+        if log.passes(child) or room < phase.trial_seconds:
+            break
+        if rounds and share < 1 and log.drop(child) > recoverable_drop(phase, child, 3 * room):
+            break
+        excess = _excess(phase, child) / max(log.limit - _floor(phase, child), 0.01)
+        growth = float(np.clip(excess ** (1 / _decay(phase, child)), *settings.growth_range))
+        seconds = max(child.trained, phase.trial_seconds) * growth
+        seconds = room if room < 1.5 * seconds else seconds
+        before, child = child, trained(phase, child, seconds)
+        stalled = child.loss > settings.stalled * before.loss
+        stalled &= log.drop(child) > settings.stalled * log.drop(before)
+        if stalled and seconds > 4 * phase.trial_seconds and phase.resizable and phase.affords(8, child):
+            break
+    return child
+
+
+def trained(phase: Phase, child: Outcome, seconds: float, recipes: Sequence[int] = ()) -> Outcome:
+    """One training round, undone if it hurts. Spare workers try the neighbouring recipes."""
+    log = phase.log
+    nearest = sorted(range(len(RECIPES)), key=lambda other: (abs(other - child.recipe), -other))
+    results = log.train(child, seconds, recipes or nearest[: log.steps.workers])
+    best = min(results, key=lambda outcome: outcome.loss, default=None)
+    if best and (best.loss <= child.loss or log.drop(best) <= log.drop(child)):
+        return best
+    too_bold = (
+        not best or seconds > 4 * phase.trial_seconds or best.loss > phase.settings.clearly * child.loss
+    )
+    return replace(child, recipe=max(0, child.recipe - too_bold), trained=child.trained + seconds)
+
+
+def recoverable_drop(phase: Phase, child: Outcome, seconds: float) -> float:
+    """The largest drop now that this much more training would bring within the limit."""
+    floor, longer = _floor(phase, child), 1 + max(seconds, 0) / max(child.trained, phase.trial_seconds)
+    return floor + (phase.log.limit - floor) * longer ** _decay(phase, child)
+
+
+def _floor(phase: Phase, child: Outcome) -> float:
+    """The drop that no training removes: the allowance for a finite val split."""
+    low, high = child.entry.val_drop_interval or (0, 0)
+    return min((high - low) / 4, 0.6 * phase.log.limit)
+
+
+def _excess(phase: Phase, child: Outcome) -> float:
+    return max(phase.log.drop(child) - _floor(phase, child), 0.1 * phase.log.limit, 0.01)
+
+
+def _decay(phase: Phase, child: Outcome) -> float:
+    """As measured by the training rounds so far, the latest counting most."""
+    decay = phase.settings.first_decay
+    for line in phase.log.taken("train"):
+        if line.outcomes and line.start.trained and line.start.retrained == child.retrained:
+            after = min(line.outcomes, key=phase.log.drop)
+            fall = max(0, math.log(_excess(phase, line.start) / _excess(phase, after)))
+            seen = fall / math.log(after.trained / line.start.trained)
+            decay = float(np.clip((decay + seen) / 2, *phase.settings.decay_range))
+    return decay

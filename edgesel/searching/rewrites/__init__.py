@@ -1,0 +1,8 @@
+"""The kinds of cut, each in a file of its own."""
+
+from edgesel.searching.rewrites.branches import Branches
+from edgesel.searching.rewrites.input_size import InputSize
+from edgesel.searching.rewrites.precision import Quantisation
+from edgesel.searching.rewrites.widths import Widths
+
+REWRITES = (InputSize, Quantisation, Branches, Widths)

@@ -1,0 +1,73 @@
+"""The constants that steer a search. A saving is the logarithm of how many times less a model costs."""
+
+from dataclasses import dataclass
+from math import log
+
+
+@dataclass(frozen=True)
+class Settings:
+    # Shares of the budget. All but the front's are fixed costs, kept small so that most goes to training.
+    val_share: float = 0.1  # to score the original once
+    test_share: float = 0.15
+    teacher_share: float = 0.03
+    probes_share: float = 0.02  # enough to predict most latencies within 10%
+    timing_share: float = 0.006
+    front_share: float = 0.17  # of what is left after those: four or five cuts, each trained briefly
+    scored_images: tuple[int, int] = (200, 10_000)  # fewer show nothing, and more add little
+    most_probes: int = 60  # at each precision; the fit hardly improves after that
+    closing_seconds: float = 1.5  # for the report
+    broken_precision: float = 3.0  # points past the limit; recovery runs in float, and cannot mend that
+
+    # NSGA-II takes about a second with these, which is little beside building one candidate.
+    population: int = 48
+    generations: int = 30
+    archived: int = 200
+    overshoot: float = 0.85  # rows this far past the wanted cost still breed
+    sizes_offered: int = 4  # each takes an analysis of the graph
+    refits: int = 3  # of the latency model, for one proposal
+
+    # Ordinary cuts.
+    first_saving: float = log(1.35)  # a hard task can recover from about this in a few minutes
+    retrained_saving: float = log(2.0)  # a task that bore an aggressive cut is easy
+    least_saving: float = log(1.06)  # less is lost in the timing's noise
+    most_saving: float = log(3.0)  # past this, sensitivity no longer predicts the loss
+    sensitivity_share: float = 0.035  # of the time left
+    most_sensitivity_images: int = 2000
+    rivals_share: float = 0.1  # of the budget
+    first_try_share: float = 0.4  # of the time left, so that a failure leaves time for a smaller cut
+
+    # Aggressive cuts: a small network trains so fast that it can pass sooner than a light cut.
+    deep_saving: float = log(20.0)
+    middle_saving: float = log(4.5)
+    narrow_saving: float = log(3.0)  # at full size, for fine detail that a smaller input erases
+    aggressive_share: float = 0.85  # of such a saving comes from the input; or of all that widths can give
+    aggressive_seconds: float = 5.0
+    # Points past the limit after those seconds.
+    recoverable: float = 18.0
+    recoverable_at_full_size: float = 5.0  # it trains slowly, so it must start near the limit
+    hopeless: float = 30.0  # the task is hard, so the other aggressive cuts are skipped
+    erased_class: float = 60.0  # points of one class, where the rest were learnt
+
+    # Recovery. The part of a drop that training can remove falls as a power of time.
+    trial_scale: float = 0.15  # a trial's seconds over the root of the budget's: 3.5 in ten minutes
+    first_decay: float = 0.4  # hard tasks measure near this, and easy ones near 1
+    decay_range: tuple[float, float] = (0.3, 1.0)
+    growth_range: tuple[float, float] = (1.5, 6.0)  # a training round's length over all before it
+    stalled: float = 0.97  # the share of a loss that a useless round leaves
+    clearly: float = 1.15  # a ratio of losses that is more than noise
+    plenty_of_images: int = 10_000  # with fewer, a high learning rate forgets what the model knew
+
+    # Resizing without training.
+    size_tries: int = 3
+    size_slope: float = 2.0  # points lost for each unit of shrinkage, until two sizes have been measured
+    most_shrinkage: float = 0.7  # in one try
+
+    # A limit on latency.
+    latency_margin: float = 0.95  # the last timing may differ by a few percent
+    latency_saving: float = log(1.8)  # for each cut on the way, since several cuts lose less than one
+
+    # The front.
+    front_reach: float = log(4.3)  # past the chosen model
+    front_saving: float = log(1.47)  # four of these reach that far
+    front_gap: float = log(1.7)  # between neighbours
+    front_models: int = 8

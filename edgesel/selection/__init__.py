@@ -1,0 +1,1 @@
+"""Removing a given number of channels by one method."""

@@ -1,0 +1,119 @@
+"""The schedule's decisions, on a scripted clock and scripted candidates."""
+
+import math
+import random
+from itertools import pairwise
+
+import pytest
+
+from tests.search.scripted import ORIGINAL_MS, Script, speedup
+
+LADDER = tuple(step / 8 for step in range(20))
+
+
+def best_possible(script, seconds):
+    """The speed-up of one perfectly sized cut that gets all the time."""
+    return script.bearable ** (seconds ** (script.decay / 2))
+
+
+def any_script(seed):
+    draw = random.Random(seed)
+    return Script(
+        bearable=math.exp(draw.uniform(0.02, 1.5)),
+        decay=draw.uniform(0.05, 1),
+        overhead=draw.uniform(0.1, 12),
+        fastest=draw.choice([1.0, 3, 50, 1e4]),
+        failing=frozenset(draw.sample(range(30), draw.choice([0, 3, 15]))),
+        ladder=draw.choice([(0.0,), LADDER]),
+        size_slope=draw.uniform(0.2, 30),
+        workers=draw.choice([1, 1, 4]),
+    )
+
+
+@pytest.mark.parametrize("max_latency", [None, 2.0])
+def test_any_search_ends_in_time_and_chooses_within_the_limit(max_latency):
+    for seed in range(150):
+        script, budget = any_script(seed), random.Random(seed).choice([5, 60, 600, 7200])
+        log = script.follow(budget, max_latency=max_latency)
+        assert script.now <= budget + 4 * script.overhead + 1, seed
+        assert log.chosen.entry.val_drop <= 1 + 1e-6, seed
+
+
+@pytest.mark.parametrize("bearable", [1.1, 1.3, 2.0, 4.0])
+def test_the_descent_finds_the_limit_wherever_it_lies(bearable):
+    script = Script(bearable)
+    reached = speedup(script.follow(600).chosen)
+    assert math.log(reached) > 0.65 * math.log(best_possible(script, 600))
+
+
+def test_a_longer_budget_gives_a_faster_model():
+    reached = [speedup(Script(1.3).follow(budget).chosen) for budget in (100, 600, 3600)]
+    assert reached == sorted(set(reached))
+
+
+@pytest.mark.parametrize("bearable", [1.1, 1.3, 2.0])
+def test_the_front_is_full_and_reaches_well_past_the_chosen_model(bearable):
+    log = Script(bearable).follow(600)
+    speeds = list(map(speedup, log.front))
+    past = [each for each in speeds if each >= speedup(log.chosen)]
+    assert len(speeds) >= 8 and past[-1] >= 4 * past[0]
+    assert max(faster / slower for slower, faster in pairwise(past)) <= 1.8
+
+
+def test_most_of_the_time_goes_to_the_goal():
+    script = Script(1.3)
+    log = script.follow(600)
+    past_the_limit = [when for when, parent, _ in script.cuts if not log.passes(parent)]
+    assert min(past_the_limit) > 0.75 * 600
+
+
+def test_an_easy_task_goes_on_from_its_aggressive_cut():
+    script = Script(bearable=12.0)
+    log = script.follow(120)
+    assert [cut.aggressive for _, _, cut in script.cuts[:2]] == [True, False]
+    assert log.chosen.retrained and speedup(log.chosen) > 20
+
+
+def test_a_hard_task_gets_one_aggressive_cut_and_no_useless_model():
+    script = Script(bearable=1.1)
+    log = script.follow(600)
+    assert sum(cut.aggressive for _, _, cut in script.cuts) == 1
+    assert not any(outcome.retrained for outcome in log.recorded)
+
+
+def test_a_smaller_input_that_costs_little_is_taken_without_training():
+    log = Script(bearable=1.01, ladder=LADDER, size_slope=1.0).follow(600)
+    assert log.lines[0].action == "resize" and log.chosen.shrinkage >= 7 / 8
+
+
+@pytest.mark.parametrize("failing", range(8))
+def test_one_failed_candidate_costs_little(failing):
+    whole, hurt = (Script(1.3, failing=frozenset(each)).follow(600).chosen for each in ((), [failing]))
+    assert speedup(hurt) > 0.85 * speedup(whole)
+
+
+def test_a_search_whose_candidates_all_fail_stops_early_with_the_original():
+    script = Script(failing=frozenset(range(10**4)))
+    assert script.follow(600).chosen.entry.id == "original" and script.now < 400
+
+
+@pytest.mark.parametrize("times", [1.5, 6, 40])
+def test_a_limit_on_latency_is_met_closely_and_gets_the_training(times):
+    log = Script(1.2).follow(600, math.inf, ORIGINAL_MS / times)
+    assert times <= speedup(log.chosen) <= 1.1 * times
+    assert log.chosen.trained > 150
+
+
+def test_aiming_at_a_time_beats_the_default_front_there():
+    aimed, default = Script(1.2).follow(600, math.inf, ORIGINAL_MS / 6), Script(1.2).follow(600)
+    offered = min(each.entry.val_drop for each in default.front if speedup(each) >= 6)
+    assert aimed.chosen.entry.val_drop < offered
+
+
+def test_an_original_that_is_fast_enough_is_chosen():
+    assert Script().follow(600, math.inf, 2 * ORIGINAL_MS).chosen.entry.id == "original"
+
+
+def test_a_time_that_cannot_be_met_ends_with_the_nearest():
+    log = Script(fastest=5).follow(600, math.inf, ORIGINAL_MS / 10)
+    assert speedup(log.chosen) == pytest.approx(5) and not log.limits.fast_enough(log.chosen.entry)

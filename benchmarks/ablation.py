@@ -5,19 +5,18 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 
-from benchmarks.five_tasks import task_parser, tasks_in
+from benchmarks.classifiers import task_parser, tasks_in
 from benchmarks.searches import RESULTS, exported, milliseconds, print_header, print_row, searched
 
 # Each variant's title and options. Those that no option gives are in `handicapped`.
 VARIANTS = {
     "whole": ("The whole search",),
-    "uniform": ("Uniform widths for the GA",),
+    "greedy": ("Greedy cuts for the GA",),
     "random": ("Random search for the GA",),
-    "no-klds": ("No KLDS",),
+    "no-klds": ("No KLDS", "--rank", "saliency"),
     "no-repair": ("No repair",),
     "no-recovery": ("No recovery",),
-    "no-resolution": ("No resolution or cropping", "--keep-size"),
-    "no-cropping": ("No cropping",),
+    "no-resolution": ("No resolution", "--keep-size"),
     "no-depth": ("No depth",),
     "no-int8": ("No INT8", "--precision", "fp32"),
 }

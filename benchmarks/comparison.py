@@ -8,7 +8,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy as np
 
-from benchmarks.five_tasks import task_parser, tasks_in
+from benchmarks.classifiers import task_parser, tasks_in
 from benchmarks.peer_tools import accuracy, peer_tries
 from benchmarks.searches import RESULTS, exported, milliseconds, print_header, print_row, searched
 from edgesel import export, load
@@ -81,7 +81,7 @@ def main():
         print_row("mean", precisions, "", "", f"{theirs:.2f}", "", f"{ours:.2f}", f"{np.exp(log_ratio):.2f}")
     panels[0, 0].set_ylabel("points lost on val")
     panels[0, 0].legend()
-    figure.savefig(RESULTS / f"fronts-{arguments.budget}.png", dpi=110)
+    figure.savefig(RESULTS / f"peers-{arguments.budget}.png", dpi=110)
 
 
 if __name__ == "__main__":

@@ -8,20 +8,20 @@ from unittest.mock import patch
 import numpy as np
 
 
-def uniform_widths(genome, objective, goal, seed):
-    from edgesel.searching.genetic.archive import meeting, uniform_rows
+def greedy_alone(archive, genome, objective, goal):
+    from edgesel.searching.genetic.archive import greedy_rows, meeting
 
-    return meeting(genome, uniform_rows(genome), objective, goal)
+    return meeting(genome, greedy_rows(genome, objective, goal), objective, goal)
 
 
-def random_search(genome, objective, goal, seed):
-    """As many candidates as the GA scores, each cutting its genes to a random depth."""
-    from edgesel.searching.genetic.archive import GENERATIONS, POPULATION, meeting
+def random_search(archive, genome, objective, goal):
+    """As many rows as the GA scores, each cutting its gradual genes to a random depth."""
+    from edgesel.searching.genetic.archive import meeting
 
-    random, count = np.random.default_rng(seed), POPULATION * GENERATIONS
-    rows = random.binomial(genome.upper, random.random((count, 1)) ** 2)
-    rows[:, :3] = random.integers(genome.upper[:3] + 1, size=(count, 3))
-    return meeting(genome, rows, objective, goal)
+    random, count = archive.random, archive.settings.population * archive.settings.generations
+    depths = random.binomial(genome.upper - genome.lower, random.random((count, 1)) ** 2)
+    anywhere = random.integers(genome.lower, genome.upper + 1, depths.shape)
+    return meeting(genome, np.where(genome.gradual, genome.lower + depths, anywhere), objective, goal)
 
 
 def sliced(parent, space, teacher, plan):
@@ -29,15 +29,10 @@ def sliced(parent, space, teacher, plan):
 
 
 PATCHES = {
-    "uniform": {"searching.planner.evolve": uniform_widths},
-    "random": {"searching.planner.evolve": random_search},
-    "no-klds": {"api.searching.CRITERIA": ("saliency", "magnitude")},
+    "greedy": {"searching.genetic.archive.Archive.evolve": greedy_alone},
+    "random": {"searching.genetic.archive.Archive.evolve": random_search},
     "no-repair": {"candidates.repairing.Parent.repaired": sliced},
-    "no-recovery": {
-        "candidates.builder.distil_for_seconds": lambda network, *_: network,
-        "searching.pacing.Pacer.recovered": lambda self, child, share: child,
-    },
-    "no-cropping": {"searching.cropping.MOST_ZOOM": 1},
+    "no-recovery": {"candidates.builder.distil_for_seconds": lambda network, *_: network},
     "no-depth": {"candidates.sensitivity.branch_costs": lambda *_: {}},
 }
 

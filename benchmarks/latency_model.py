@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 
-from benchmarks.five_tasks import task_parser, tasks_in
+from benchmarks.classifiers import task_parser, tasks_in
 from edgesel.api.opening import ModelOptions
 from edgesel.api.preparation import prepare_model
 from edgesel.latency.model import LatencyModel, Profile

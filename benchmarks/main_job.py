@@ -5,7 +5,7 @@ import json
 import numpy as np
 from PIL import Image
 
-from benchmarks.five_tasks import task_parser, tasks_in
+from benchmarks.classifiers import task_parser, tasks_in
 from benchmarks.searches import (
     RESULTS,
     described,

@@ -26,9 +26,8 @@ def cut_to_the_limit(phase: Phase) -> None:
             try_aggressive_cuts(phase)
     _descend(phase)
     _train_the_nearest_miss(phase)
-    if log.incumbent.pruned and not any(
-        line.start.entry.id == log.incumbent.entry.id for line in log.taken("resize")
-    ):
+    fitted = {(line.start.entry.parameters, line.start.trained) for line in log.taken("resize")}
+    if log.incumbent.pruned and (log.incumbent.entry.parameters, log.incumbent.trained) not in fitted:
         fit_size(phase, log.incumbent)
 
 

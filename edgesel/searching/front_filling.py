@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from edgesel.runs.records import ORIGINAL
+from edgesel.searching.log import Action
 from edgesel.searching.phase import Phase
 from edgesel.searching.steps import Cut, Outcome
 
@@ -13,67 +14,86 @@ LIGHT_RECIPE, DEEP_RECIPE, DEEP_DROP = 2, 3, 3.0  # past that drop, a parent has
 
 @dataclass(frozen=True)
 class Gap:
+    """Two neighbours that are too far apart, as the step that should land between them."""
+
+    action: Action
     start: Outcome
-    saving: float  # none, for a model that lies in the gap but is beaten by a faster one
-    cuts: int  # that would close it
+    amount: float = 0  # a cut's saving, or the shrinkage to resize to
+    steps: int = 1  # that would close it
 
     @property
-    def key(self) -> tuple[str, float]:
-        return self.start.entry.id, round(self.saving, 1)
+    def key(self) -> tuple[str, str, float]:
+        return self.action, self.start.entry.id, round(self.amount, 1)
 
 
 def fill_front(phase: Phase) -> None:
-    log, tried = phase.log, set[tuple[str, float]]()
+    log, tried = phase.log, set[tuple[str, str, float]]()
     while gaps := [gap for gap in _gaps(phase) if gap.key not in tried]:
-        start, saving, cuts = gaps[0].start, gaps[0].saving, sum(gap.cuts for gap in gaps)
         tried.add(gaps[0].key)
-        if not phase.affords(0.7, start):
-            continue
-        # Later cuts are smaller, so their overhead is less. Time for one more is kept, for a miss.
-        overhead = (log.planning(start) + log.overhead(start)) * (1 + 0.7 * cuts)
-        seconds = max((phase.left - overhead) / (cuts + 0.5), phase.trial_seconds / 2)
-        seconds = min(seconds, 6 * phase.trial_seconds)
-        recipe = max(start.recipe, DEEP_RECIPE if log.drop(start) > log.limit + DEEP_DROP else LIGHT_RECIPE)
-        made = (
-            log.cut(start, Cut(saving, seconds, [recipe])) if saving else log.train(start, seconds, [recipe])
-        )
-        for child in made:
-            log.record(child)
+        for outcome in _filled(phase, gaps[0], sum(gap.steps for gap in gaps)):
+            log.record(outcome)
+
+
+def _filled(phase: Phase, gap: Gap, steps: int) -> list[Outcome]:
+    log, start = phase.log, gap.start
+    if gap.action == "resize":
+        return log.resize(start, gap.amount) if phase.left > log.overhead(start) else []
+    if not phase.affords(0.7, start):
+        return []
+    # Later cuts are smaller, so their overhead is less. Time for one more is kept, for a miss.
+    overhead = (log.planning(start) + log.overhead(start)) * (1 + 0.7 * steps)
+    seconds = min(
+        max((phase.left - overhead) / (steps + 0.5), phase.trial_seconds / 2), 6 * phase.trial_seconds
+    )
+    recipe = max(start.recipe, DEEP_RECIPE if log.drop(start) > log.limit + DEEP_DROP else LIGHT_RECIPE)
+    if gap.action == "train":
+        return log.train(start, seconds, [recipe])
+    return log.cut(start, Cut(gap.amount, seconds, [recipe]))
 
 
 def _gaps(phase: Phase) -> list[Gap]:
-    """The most wanted first: past the chosen model, then before it, then any that add to the count."""
+    """The most wanted first: those that need no training, past the chosen model, then before it."""
     log, settings = phase.log, phase.settings
     baseline = min(log.cost(each) for each in log.recorded if each.entry.network == ORIGINAL)
     front, chosen = [each for each in log.front if log.cost(each) <= baseline], log.cost(log.chosen)
-    past, before, narrow = list[Gap](), list[Gap](), list[Gap]()
+    resized, past, before, narrow = list[Gap](), list[Gap](), list[Gap](), list[Gap]()
     for slower, faster in pairwise(front):
         width, parent = math.log(log.cost(slower) / log.cost(faster)), _parent_near(phase, slower)
-        cuts = math.ceil(width / settings.front_saving) - 1
-        middle = log.cost(faster) * math.exp(width / 2)
-        beaten = _parents_near(phase, middle, width / 2 - 2 * settings.least_saving)
+        cuts, middle = math.ceil(width / settings.front_saving) - 1, log.cost(faster) * math.exp(width / 2)
         if width <= settings.front_gap:
-            narrow += [Gap(parent, width / 2, 1)] * (middle < chosen and width > 4 * settings.least_saving)
-        elif beaten:
-            (past if middle < chosen else before).append(Gap(min(beaten, key=log.drop), 0, 1))
-        elif middle < chosen:
-            past.append(Gap(parent, width / (cuts + 1), cuts))
-        else:  # a model here must be more accurate than the chosen one, so the cut is as light as will do
+            narrow += [Gap("cut", parent, width / 2)] * (
+                middle < chosen and width > 4 * settings.least_saving
+            )
+        elif middle > chosen:  # a model here must beat the chosen one, so it is changed as little as will do
+            resized += _resizings(phase, middle, width / 4)
             lightest = max(width - settings.front_gap + settings.least_saving, 2 * settings.least_saving)
-            before.append(Gap(parent, min(lightest, settings.front_saving), 1))
+            before.append(Gap("cut", parent, min(lightest, settings.front_saving)))
+        elif beaten := _parents_near(phase, middle, width / 2 - 2 * settings.least_saving):
+            past.append(Gap("train", min(beaten, key=log.drop)))
+        else:
+            past.append(Gap("cut", parent, width / (cuts + 1), cuts))
     missing = settings.front_reach - math.log(chosen / log.cost(front[-1]))
     if missing > 0:
-        # With little time, fewer and wider cuts.
-        step = (
-            settings.front_saving
-            if phase.affords(2 * missing / settings.front_saving, front[-1])
-            else 0.93 * settings.front_gap
+        hurried = not phase.affords(2 * missing / settings.front_saving, front[-1])
+        cuts = math.ceil(
+            missing / (settings.front_gap - settings.least_saving if hurried else settings.front_saving)
         )
-        cuts = math.ceil(missing / step)
         saving = max(missing / cuts + settings.least_saving / 2, 3 * settings.least_saving)
-        past.append(Gap(_parent_near(phase, front[-1]), saving, cuts))
-    lacking = settings.front_models - len(log.front) - sum(gap.cuts for gap in past + before)
-    return [*past, *before[:1], *sorted(narrow, key=lambda gap: -gap.saving)[: max(lacking, 0)]]
+        past.append(Gap("cut", _parent_near(phase, front[-1]), saving, cuts))
+    lacking = settings.front_models - len(log.front) - sum(gap.steps for gap in past + before)
+    return [*resized, *past, *before[:1], *sorted(narrow, key=lambda gap: -gap.amount)[: max(lacking, 0)]]
+
+
+def _resizings(phase: Phase, cost: float, within: float) -> list[Gap]:
+    """The smallest network within the limit, on an input that costs about that much."""
+    log = phase.log
+    passing = filter(log.passes, log.parents)
+    start = min(passing, key=lambda each: (each.entry.parameters, log.drop(each)), default=log.parents[0])
+    wanted = start.shrinkage - math.log(cost / log.cost(start))
+    nearest = min(log.steps.ladder, key=lambda each: abs(each - wanted))
+    return [Gap("resize", start, nearest, 0)] * (
+        abs(nearest - wanted) < within and nearest != start.shrinkage
+    )
 
 
 def _parents_near(phase: Phase, cost: float, within: float) -> list[Outcome]:

@@ -69,5 +69,5 @@ class Settings:
     # The front.
     front_reach: float = log(4.3)  # past the chosen model
     front_saving: float = log(1.47)  # four of these reach that far
-    front_gap: float = log(1.7)  # between neighbours
+    front_gap: float = log(1.65)  # between neighbours; the last timing may widen it by a tenth
     front_models: int = 8

@@ -11,7 +11,7 @@ from edgesel.api.opening import ModelOptions
 from edgesel.api.preparation import prepare_model
 from edgesel.candidates.evidence import keep_layer_times
 from edgesel.cli.main import main
-from edgesel.latency.model import LatencyModel, Profile
+from edgesel.latency.model import LatencyModel, Profile, Sample
 from edgesel.latency.probes import LEAST_PROBES
 from edgesel.report.candidate import Candidate
 from edgesel.runs.evidence import read_evidence
@@ -45,7 +45,7 @@ def test_a_run_without_data_has_commands_that_work_and_takes_layer_times(shapes,
 
     space = prepare_model(shapes.model, ModelOptions()).space
     latency = LatencyModel(space, Profile(model=space.signature, device=run.manifest.device))
-    latency.learn([space.whole] * LEAST_PROBES, [1.0] * LEAST_PROBES)
+    latency.learn([Sample(shape=space.whole, ms=1.0)] * LEAST_PROBES)
     keep_layer_times(run, latency)
     times = Candidate(run, read_evidence(run), run.chosen).times
     assert len(times) == 6 and all(0 < after < before < 1 for _, before, after in times)

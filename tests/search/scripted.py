@@ -30,12 +30,14 @@ class Script:
     names: int = 0
     cuts: list = field(default_factory=list)  # (when, parent, cut)
 
-    def follow(self, budget, max_drop=1.0, max_latency=None):
+    def log(self, max_drop=1.0, max_latency=None):
         original = self._scored(Outcome(None, recipe=1))
         original = replace(original, entry=self._timed(original, ORIGINAL))
         limits = Constraint(max_drop, max_latency=max_latency)
-        log = Log(self, [original], limits, "latency", ["fp32"], lambda: self.now, self.overhead)
-        follow_schedule(log, budget, Settings())
+        return Log(self, [original], limits, "latency", ["fp32"], lambda: self.now, self.overhead)
+
+    def follow(self, budget, max_drop=1.0, max_latency=None):
+        follow_schedule(log := self.log(max_drop, max_latency), budget, Settings())
         return log
 
     def cut(self, parent, cut):

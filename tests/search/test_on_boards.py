@@ -10,6 +10,7 @@ import pytest
 
 import edgesel
 from edgesel.latency.model import Profile
+from edgesel.runs.folder import open_run
 from edgesel.targets.piped import PipedTarget
 
 
@@ -56,7 +57,9 @@ def test_a_model_that_answers_differently_on_the_board_is_not_chosen(shapes, ssh
         max_drop=3,
         output=tmp_path / "run",
     )
-    assert result.chosen.id == "original"
+    entries = open_run(result.run).entries
+    assert result.chosen.id == "original" and entries["original-int8"].wrong_on_target
+    assert not entries["original"].wrong_on_target
 
 
 def test_latencies_from_a_profile_are_predictions(shapes, tmp_path):

@@ -8,53 +8,15 @@ import torch
 from torch import nn
 
 from edgesel.api.opening import ModelOptions
-from edgesel.api.preparation import prepare_job, prepare_model
-from edgesel.candidates.sensitivity import Sensitivity
-from edgesel.graph.plan import Plan
-from edgesel.latency.model import LatencyModel, Profile, Sample, genes, step_shapes
+from edgesel.api.preparation import prepare_model
+from edgesel.latency.model import genes
 from edgesel.latency.probes import random_shapes
 from edgesel.measures.classes import Accuracy
 from edgesel.ranking.costs import GroupCosts, Reader
 from edgesel.ranking.saliency import saliency_order
 from edgesel.recovery.distillation import RECIPES, distil
-from edgesel.recovery.teacher import TeacherCache
-from edgesel.targets.connect import open_target
 from edgesel.training.depthwise import FastDepthwise
-
-
-@pytest.fixture(scope="module")
-def job(shapes):
-    return prepare_job(shapes.model, shapes.folder, ModelOptions(), seed=0)
-
-
-@pytest.fixture(scope="module")
-def sensitivity(job):
-    torch.manual_seed(0)
-    teacher = TeacherCache(job.original, job.task, job.data.train, 0)
-    teacher.prepare(0)
-    return Sensitivity(job.space, job.original, Plan(), teacher, 256)
-
-
-def pretend_ms(space, shape, step=16):
-    """A device whose time is its multiplications, with widths rounded up to `step`."""
-    padded = shape.model_copy(update={"widths": tuple(-(-width // step) * step for width in shape.widths)})
-    network = space.any_of(padded)
-    work = (
-        network.examples[n.name][0].numel() * network.weights[n.reads[1]][0].numel()
-        for n in network.graph.layers
-    )
-    return 0.01 + sum(work) * 1e-7
-
-
-def fitted(space, step=16):
-    with open_target("cpu", 1) as target:
-        latency = LatencyModel(space, Profile(model="", device=target.device))
-    shapes = [
-        *step_shapes(space, "fp32", None),
-        *islice(random_shapes(space, space.spread_of_sizes(), "fp32", step, 0), 40),
-    ]
-    latency.learn([Sample(shape=shape, ms=pretend_ms(space, shape, step)) for shape in shapes])
-    return latency
+from tests.search.pretend_device import fitted, pretend_ms
 
 
 @pytest.mark.parametrize("step", [4, 8, 16])

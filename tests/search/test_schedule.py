@@ -6,6 +6,9 @@ from itertools import pairwise
 
 import pytest
 
+from edgesel.searching.front_filling import fill_front
+from edgesel.searching.phase import Phase
+from edgesel.searching.settings import Settings
 from tests.search.scripted import ORIGINAL_MS, Script, speedup
 
 LADDER = tuple(step / 8 for step in range(20))
@@ -58,6 +61,13 @@ def test_the_front_is_full_and_reaches_well_past_the_chosen_model(bearable):
     past = [each for each in speeds if each >= speedup(log.chosen)]
     assert len(speeds) >= 8 and past[-1] >= 4 * past[0]
     assert max(faster / slower for slower, faster in pairwise(past)) <= 1.8
+
+
+def test_a_gap_before_the_chosen_model_is_filled_by_another_size_without_training():
+    log = Script(ladder=LADDER, size_slope=0.3).log()
+    log.record(*log.resize(log.incumbent, 1.0))
+    fill_front(Phase(log, Settings(), deadline=10, budget=600))
+    assert list(map(speedup, log.front)) == pytest.approx([1, math.exp(0.5), math.e])
 
 
 def test_most_of_the_time_goes_to_the_goal():

@@ -13,10 +13,13 @@ from PIL import Image
 
 import edgesel
 from edgesel.candidates import sensitivity
+from edgesel.candidates.recording import stored_parent, stored_plan
 from edgesel.cli.main import main
 from edgesel.data.dataset import Split
 from edgesel.data.reading import open_data
 from edgesel.runs.folder import open_run
+from edgesel.runs.model_files import stored_model
+from tests.search.pretend_device import multiplications
 
 BUDGET = "15s"
 FIELDS = {
@@ -67,12 +70,31 @@ def searched(shapes, tmp_path_factory):
     return edgesel.search(model, data, budget=BUDGET, max_drop=3, threads=1, output=folder), model, reads
 
 
-def test_the_chosen_model_is_pruned_and_the_fastest_within_the_limit(searched):
-    result = searched[0]
-    passing = [entry for entry in result.front if entry.val_drop <= 3]
-    assert result.chosen == min(passing, key=lambda entry: entry.latency_ms)
-    assert result.chosen.parameters < result.original.parameters
-    assert result.original.val_accuracy > 90
+def test_the_chosen_model_does_less_work_within_the_limit(searched):
+    result, run = searched[0], open_run(searched[0].run)
+    before, after = (multiplications(stored_parent(run, entry)) for entry in (result.original, result.chosen))
+    assert after < before / 4 and result.chosen.parameters < result.original.parameters
+    assert result.original.val_accuracy > 90 and result.chosen.val_drop <= 3
+    assert result.chosen == min(filter(run.constraint.allows, result.front), key=lambda e: e.latency_ms)
+    assert not any("failed" in note for note in run.manifest.notes)
+
+
+def test_a_plan_determines_its_file(searched, job):
+    run = open_run(searched[0].run)
+    for entry in run.entries.values():
+        plan, file = stored_plan(run, entry), stored_model(run, entry)
+        assert job.space.build(plan).size == stored_parent(run, entry).size
+        assert (plan.precision, plan.size or (32, 32)) == (entry.precision, entry.input_size)
+        quantised = any(node.op_type == "QuantizeLinear" for node in file.graph.node)
+        assert quantised == (plan.precision == "int8")
+
+
+def test_the_report_says_which_criterion_cut_each_group(searched):
+    run = open_run(searched[0].run)
+    removed_by = stored_plan(run, run.chosen).removed_by
+    won = sum("klds" in counts for counts in removed_by.values())
+    page = (run.path / "report.html").read_text()
+    assert removed_by and f"KLDS won in {won} of the {len(removed_by)} groups" in page
 
 
 def test_the_original_competes_in_both_precisions(searched):

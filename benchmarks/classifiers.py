@@ -1,4 +1,4 @@
-"""The five classifiers that the benchmarks share, and where their data is."""
+"""The classifiers that the benchmarks share, and where their data is."""
 
 import argparse
 from pathlib import Path
@@ -8,6 +8,8 @@ DATA = {
     "imagenette_resnet18": "imagenette",
     "imagenette_mobilenetv2": "imagenette",
     "imagenette_mobilenetv3": "imagenette",
+    "flowers_resnet18": "flowers",
+    "flowers_efficientnet": "flowers",
     "cifar10_resnet56": "cifar10.npz",
 }
 

@@ -93,8 +93,13 @@ class LatencyModel:
     ) -> np.ndarray:
         return self.space.workload(size).features(widths, dropped) @ self.coefficients(precision)
 
-    def predict(self, shape: Shape) -> float:
-        return float(self.predict_many(*genes(self.space, [shape]), shape.size, shape.precision)[0])
+    def predict(self, shape: Shape, float_layers: int = 0) -> float:
+        """`float_layers` are the first ones of an INT8 model."""
+        ms = float(self.predict_many(*genes(self.space, [shape]), shape.size, shape.precision)[0])
+        if float_layers and shape.precision == "int8":
+            fp32, int8 = self.by_layer(shape.model_copy(update={"precision": "fp32"})), self.by_layer(shape)
+            ms += float((fp32 - int8)[fp32 + int8 > 0][:float_layers].sum())  # a dropped layer takes no time
+        return ms
 
     def by_layer(self, shape: Shape) -> np.ndarray:
         """Milliseconds in each of the original's layers."""

@@ -7,6 +7,7 @@ two, so views are remembered and used again, and new ones are made for only a sh
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -63,6 +64,7 @@ class TeacherCache:
         self.made = 0  # view number n shows the image at place n, wrapping round
         self._credit = 0.0  # seconds that may still go to new views
         self.unreadable: list[str] = []
+        self._parents = WeakKeyDictionary[Network, list[Tensor]]()  # each child is compared with its parent
         self.flips = self._harmless_flips()
 
     def arrays(self, places: np.ndarray, preprocessing: Preprocessing | None) -> tuple[np.ndarray, ...]:
@@ -173,10 +175,14 @@ class TeacherCache:
     def distances(self, parent: Network, children: Sequence[Network], count: int) -> list[float]:
         """From the parent, without labels: what the parent itself gets wrong would only add noise."""
         places = np.arange(sample_size(self.original, min(count, len(self.pool))))
-        wanted, *found = (
-            self._answer(each, self.inputs(places, each.card.preprocessing)) for each in (parent, *children)
-        )
-        return [self.task.distance(outputs, wanted, None) for outputs in found]
+
+        def outputs(network: Network) -> list[Tensor]:
+            return self._answer(network, self.inputs(places, network.card.preprocessing))
+
+        if parent not in self._parents or len(self._parents[parent][0]) < len(places):
+            self._parents[parent] = outputs(parent)
+        wanted = [each[: len(places)] for each in self._parents[parent]]
+        return [self.task.distance(outputs(child), wanted, None) for child in children]
 
     def loss_of(self, network: Network, count: int) -> float:
         outputs, batch = self.compare(network, count)

@@ -19,13 +19,20 @@ def _shown_faster(entry: Entry) -> bool:
     return not entry.speedup_error or (entry.speedup or 0) - min(entry.speedup_error, MOST_NOISE) > 1
 
 
+def most_accurate(entries: Iterable[Entry], constraint: Constraint) -> Entry | None:
+    """By its worst loss, so that no class is given up for the total. A gain on the original is luck."""
+    return min(
+        entries,
+        key=lambda entry: (max(0, constraint.drop_of(entry)), entry.id != ORIGINAL, cost(entry, "latency")),
+        default=None,
+    )
+
+
 def choose(entries: Iterable[Entry], constraint: Constraint, minimize: Objective) -> Entry | None:
     """Under a limit on latency, the most accurate that meets it. Otherwise, or failing that, the cheapest."""
     allowed = list(filter(constraint.allows, entries))
     if constraint.max_latency and (in_time := list(filter(constraint.fast_enough, allowed))):
-        return min(
-            in_time, key=lambda e: (max(0, constraint.drop_of(e)), e.id != ORIGINAL, cost(e, "latency"))
-        )
+        return most_accurate(in_time, constraint)
     return min(
         allowed,
         key=lambda entry: (minimize == "latency" and not _shown_faster(entry), cost(entry, minimize)),
@@ -57,9 +64,10 @@ def front(entries: Iterable[Entry], constraint: Constraint) -> list[Entry]:
     def beaten(own: tuple[float, ...]) -> bool:
         return any(other != own and all(a <= b for a, b in zip(other, own, strict=True)) for other in rivals)
 
+    aimed = constraint.max_latency and choose(trusted, constraint, "latency")
     kept = [
         entry
         for entry, own in zip(trusted, scores, strict=True)
-        if entry.network == ORIGINAL or not beaten(own)
+        if entry.network == ORIGINAL or entry is aimed or not beaten(own)
     ]
     return sorted(kept, key=lambda entry: cost(entry, "latency"), reverse=True)

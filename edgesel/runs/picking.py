@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from edgesel.core.errors import InputError
-from edgesel.runs.choosing import choose, cost
+from edgesel.runs.choosing import choose, cost, most_accurate
 from edgesel.runs.constraint import Constraint, check_points
 from edgesel.runs.findings import accuracy_of
 from edgesel.runs.folder import Run
@@ -65,14 +65,8 @@ def pick_entry(
 
 def _most_accurate(run: Run, entries: list[Entry]) -> Entry | None:
     constraint = run.constraint
-    if allowed := [entry for entry in entries if constraint.finite.allows(entry)]:
-        return min(allowed, key=lambda entry: (entry.val_drop or 0, *cost(entry, "latency")))
-    best = min(entries, key=constraint.drop_of, default=None)
-    if (
-        best
-        and best != run.chosen
-        and constraint.drop_of(best) > constraint.finite.max_drop + constraint.gain + RUINED
-    ):
+    best = most_accurate(list(filter(constraint.allows, entries)) or entries, constraint)
+    if best and constraint.drop_of(best) > constraint.max_drop + constraint.gain + RUINED:
         raise InputError(
             f"The best model within those limits, {best.id}, is far past the run's limit on accuracy. "
             f"{' '.join(accuracy_of(run, best))} Loosen a limit, or take it anyway with --pick {best.id}."

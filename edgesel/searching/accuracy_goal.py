@@ -14,7 +14,6 @@ from edgesel.searching.recovery import recoverable_drop, recovered, trained
 from edgesel.searching.sizing import fit_size
 from edgesel.searching.trials import best_trial
 
-MOST_MISSES = 3  # cuts in a row that gave no child
 MOST_SHRUNK = 2  # times that a cut is made smaller before it is trained anyway
 
 
@@ -35,7 +34,7 @@ def _descend(phase: Phase) -> None:
     log, settings = phase.log, phase.settings
     saving = settings.retrained_saving if log.incumbent.retrained else settings.first_saving
     resize, widths_first, misses, shrunk = True, needs_its_size(phase), 0, 0
-    while phase.affords(3, parent := log.incumbent) and misses < MOST_MISSES:
+    while phase.affords(3, parent := log.incumbent) and misses < settings.most_misses:
         saving = min(max(saving, settings.least_saving), settings.most_saving)
         if not (child := best_trial(phase, parent, saving, resize and not widths_first)):
             saving = saving / 2 if misses else settings.first_saving

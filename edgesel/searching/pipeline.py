@@ -70,7 +70,7 @@ class Search:
         run.manifest.notes += [f"{name} cannot be read, and was left out." for name in teacher.unreadable]
         progress.status("measuring the front")
         if self.target:
-            front, allows = run.front, run.constraint.finite.allows
+            front, allows = run.front, run.constraint.allows
             time_entries(
                 run, self.target, [e for e in run.entries.values() if e in front or allows(e)], timing
             )
@@ -193,11 +193,13 @@ class Search:
         recipe = 2 if len(teacher.split) >= settings.plenty_of_images else 1
 
         def outcome(entry: Entry) -> Outcome:
-            plan = stored_plan(run, entry)
+            plan, loss = stored_plan(run, entry), precisions.get(entry.precision, 0)
+            if entry.network != ORIGINAL and run.constraint.allows(entry):  # a resumed run may cut it
+                loss = builder.evaluator.evaluate(stored_model(run, entry)).loss
             return Outcome(
                 entry,
                 recipe,
-                loss=precisions.get(entry.precision, 0),
+                loss=loss,
                 saving=math.log(
                     cost(run.entries[ORIGINAL], goal.minimize)[0] / cost(entry, goal.minimize)[0]
                 ),

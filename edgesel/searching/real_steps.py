@@ -1,6 +1,7 @@
 """The steps as a search really takes them: propose, build, time and store."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from edgesel.core import clock, progress
 from edgesel.core.errors import gist
 from edgesel.graph.network import Network
 from edgesel.graph.plan import Plan
+from edgesel.onnx_io.parity import ParityError
 from edgesel.recovery.distillation import RECIPES
 from edgesel.recovery.teacher import images_to_judge
 from edgesel.runs.records import ORIGINAL
@@ -38,14 +40,23 @@ class RealSteps:
     def workers(self) -> int:
         return self.executor.workers
 
-    def cut(self, parent: Outcome, cut: Cut) -> list[Outcome]:
+    @contextmanager
+    def _forgiving(self) -> Iterator[None]:
+        """A failure, such as a singular covariance, is noted. The step then gives nothing."""
         try:
-            sensitivity = self._sensitivity(parent, cut.sensitivity_seconds)
-            progress.status("trying an aggressive cut" if cut.aggressive else "trying cuts")
-            proposals = self.proposer.propose(sensitivity, cut, parent.retrained)
-        except (RuntimeError, ValueError, ArithmeticError) as error:  # such as a singular covariance
+            yield
+        except (RuntimeError, ValueError, ArithmeticError, ParityError) as error:
             self.recorder.note_failure(gist(error))
-            return []
+
+    def cut(self, parent: Outcome, cut: Cut) -> list[Outcome]:
+        with self._forgiving():
+            return self._children(parent, cut)
+        return []
+
+    def _children(self, parent: Outcome, cut: Cut) -> list[Outcome]:
+        sensitivity = self._sensitivity(parent, cut.sensitivity_seconds)
+        progress.status("trying an aggressive cut" if cut.aggressive else "trying cuts")
+        proposals = self.proposer.propose(sensitivity, cut, parent.retrained)
         start = replace(parent, trained=0, pruned=True, retrained=parent.retrained or cut.aggressive)
         plans = [self._framed(start, sensitivity.network, sensitivity.plan, each.plan) for each in proposals]
         tries = [(plan, cut.recipes[0]) for plan in plans]
@@ -66,19 +77,21 @@ class RealSteps:
     def resize(self, start: Outcome, shrinkage: float) -> list[Outcome]:
         progress.status("fitting the input size")
         space, (network, held) = self.builder.space, self._network(start)
-        if not space.accepts(size := space.ladder[self.ladder.index(shrinkage)]):
-            return []
-        plan = self._framed(replace(start, retrained=False), network, held, held.having(size=size))
-        resized = space.build(plan, network.weights, held)
-        return list(filter(None, self._built(start, held, resized, [(plan, start.recipe)], 0)))
+        with self._forgiving():
+            if space.accepts(size := space.ladder[self.ladder.index(shrinkage)]):
+                plan = self._framed(replace(start, retrained=False), network, held, held.having(size=size))
+                resized = space.build(plan, network.weights, held)
+                return list(filter(None, self._built(start, held, resized, [(plan, start.recipe)], 0)))
+        return []
 
     def record(self, outcome: Outcome, retune: bool) -> Outcome:
         candidate = outcome.candidate
         assert candidate
         if retune and candidate.plan.precision == "int8":
-            tuned = self.recorder.with_best_float_layers(candidate)
-            entry = described("", tuned.merged, tuned.plan, tuned.evaluation)
-            candidate = tuned if self.recorder.run.constraint.allows(entry) else candidate
+            with self._forgiving():
+                tuned = self.recorder.with_best_float_layers(candidate)
+                entry = described("", tuned.merged, tuned.plan, tuned.evaluation)
+                candidate = tuned if self.recorder.run.constraint.allows(entry) else candidate
         entry = self.recorder.record(candidate)
         return replace(outcome, entry=entry, loss=candidate.evaluation.loss, candidate=None)
 

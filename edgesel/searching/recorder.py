@@ -15,7 +15,6 @@ from edgesel.graph.plan import Plan
 from edgesel.graph.storage import to_bytes
 from edgesel.latency.model import LatencyModel, Sample
 from edgesel.latency.probes import time_beside_reference, timeable
-from edgesel.onnx_io.parity import ParityError
 from edgesel.runs.folder import Run
 from edgesel.runs.records import ORIGINAL, Entry
 from edgesel.targets.target import Target
@@ -41,10 +40,7 @@ class Recorder:
 
     def with_best_float_layers(self, candidate: Candidate) -> Candidate:
         """Which layers are best left in float changes as the network shrinks."""
-        try:
-            layers, model = self.fastest_int8(candidate.merged)
-        except ParityError:
-            return candidate
+        layers, model = self.fastest_int8(candidate.merged)
         if layers == candidate.plan.float_layers:
             return candidate
         plan, evaluation = candidate.plan.having(float_layers=layers), self.builder.evaluator.evaluate(model)
@@ -77,7 +73,7 @@ class Recorder:
     def _timed(self, candidate: Candidate) -> dict[str, Any]:
         plan, shape = candidate.plan, self.latency.space.shape(candidate.plan)
         if not self.target:
-            return {"predicted_latency_ms": self.latency.predict(shape)}
+            return {"predicted_latency_ms": self.latency.predict(shape, plan.float_layers)}
         limited, files = self.run.constraint.max_latency, [timeable(self.target, candidate.model)]
         ((ms, timing),) = time_beside_reference(
             self.latency, self.target, files, CAREFUL_SECONDS if limited else SECONDS

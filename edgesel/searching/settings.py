@@ -31,6 +31,7 @@ class Settings:
     retrained_saving: float = log(2.0)  # a task that bore an aggressive cut is easy
     least_saving: float = log(1.06)  # less is lost in the timing's noise
     most_saving: float = log(3.0)  # past this, sensitivity no longer predicts the loss
+    most_misses: int = 3  # cuts in a row that give no child: nothing is left to cut
     sensitivity_share: float = 0.035  # of the time left
     most_sensitivity_images: int = 2000
     rivals_share: float = 0.1  # of the budget

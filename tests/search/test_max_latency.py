@@ -33,6 +33,8 @@ def test_the_most_accurate_model_in_time_is_chosen_and_exported(searched, tmp_pa
     assert chosen["predicted_latency_ms"] <= limit
     assert chosen["val_accuracy"] == max(entry.val_accuracy for entry in in_time)
     assert edgesel.export(tmp_path / "run", tmp_path / "model.onnx").model.id == chosen["id"]
+    again = edgesel.export(tmp_path / "run", tmp_path / "again.onnx", max_latency=limit)
+    assert again.model.id == chosen["id"] and run.chosen in run.front
 
 
 def test_a_time_that_no_cut_reaches_is_refused_before_any_training(searched, tmp_path):

@@ -2,12 +2,14 @@
 
 import math
 import random
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
 
 from edgesel.searching.front_filling import fill_front
 from edgesel.searching.phase import Phase
+from edgesel.searching.schedule import follow_schedule
 from edgesel.searching.settings import Settings
 from tests.search.scripted import ORIGINAL_MS, Script, speedup
 
@@ -112,6 +114,27 @@ def test_a_limit_on_latency_is_met_closely_and_gets_the_training(times):
     log = Script(1.2).follow(600, math.inf, ORIGINAL_MS / times)
     assert times <= speedup(log.chosen) <= 1.1 * times
     assert log.chosen.trained > 150
+
+
+@pytest.mark.parametrize("ladder", [(0.0,), LADDER])
+def test_a_trained_model_is_in_time_even_if_the_last_timing_is_slower(ladder):
+    log = Script(1.2, ladder=ladder).follow(600, math.inf, ORIGINAL_MS / 2)
+    spare = min((each for each in log.recorded if speedup(each) >= 2 * 1.08), key=log.drop)
+    assert speedup(spare) < 2 * 1.25
+
+
+def test_a_failed_first_cut_does_not_end_the_way_to_a_time():
+    log = Script(1.2, failing=frozenset(range(3))).follow(600, math.inf, ORIGINAL_MS / 6)
+    assert 6 <= speedup(log.chosen) <= 6.6 and log.chosen.trained > 150
+
+
+def test_an_int8_original_that_is_in_time_but_inaccurate_is_not_the_start():
+    log = (script := Script()).log(math.inf, 9.0)
+    (fp32,), log.precisions = log.recorded, ["fp32", "int8"]
+    figures = {"id": "original-int8", "precision": "int8", "latency_ms": 8.0, "val_drop": 2.0}
+    log.recorded.append(replace(fp32, entry=fp32.entry.having(**figures)))
+    follow_schedule(log, 600, Settings())
+    assert script.cuts[0][1] is fp32 and log.chosen.entry.val_drop < 1
 
 
 def test_aiming_at_a_time_beats_the_default_front_there():

@@ -68,7 +68,7 @@ class Settings:
     latency_saving: float = log(1.8)  # for each cut on the way, since several cuts lose less than one
 
     # The front.
-    front_reach: float = log(4.3)  # past the chosen model
+    front_reach: float = log(4.6)  # past the chosen model: four times, even if the last timing differs
     front_saving: float = log(1.47)  # four of these reach that far
     front_gap: float = log(1.65)  # between neighbours; the last timing may widen it by a tenth
     front_models: int = 8

@@ -22,12 +22,13 @@ class Gap:
     steps: int = 1  # that would close it
 
     @property
-    def key(self) -> tuple[str, str, float]:
-        return self.action, self.start.entry.id, round(self.amount, 1)
+    def key(self) -> tuple[str, float, float]:
+        """More training gives the same key, so each gap is trained for only once."""
+        return self.action, round(self.start.saving, 2), round(self.amount, 1)
 
 
 def fill_front(phase: Phase) -> None:
-    log, tried = phase.log, set[tuple[str, str, float]]()
+    log, tried = phase.log, set[tuple[str, float, float]]()
     while gaps := [gap for gap in _gaps(phase) if gap.key not in tried]:
         tried.add(gaps[0].key)
         for outcome in _filled(phase, gaps[0], sum(gap.steps for gap in gaps)):
@@ -68,18 +69,20 @@ def _gaps(phase: Phase) -> list[Gap]:
             resized += _resizings(phase, middle, width / 4)
             lightest = max(width - settings.front_gap + settings.least_saving, 2 * settings.least_saving)
             before.append(Gap("cut", parent, min(lightest, settings.front_saving)))
-        elif beaten := _parents_near(phase, middle, width / 2 - 2 * settings.least_saving):
-            past.append(Gap("train", min(beaten, key=log.drop)))
+        elif within := _parents_near(phase, middle, width / 2 - 2 * settings.least_saving):
+            past.append(Gap("train", min(within, key=log.drop)))  # it is beaten, or too near the limit
         else:
             past.append(Gap("cut", parent, width / (cuts + 1), cuts))
-    missing = settings.front_reach - math.log(chosen / log.cost(front[-1]))
-    if missing > 0:
-        hurried = not phase.affords(2 * missing / settings.front_saving, front[-1])
+    # One whose drop is too near the limit to trust is off the front, but a cut can go on from it.
+    fastest = min([front[-1], *log.parents], key=log.cost)
+    if settings.front_reach > math.log(chosen / log.cost(front[-1])):
+        missing = max(settings.front_reach - math.log(chosen / log.cost(fastest)), settings.least_saving)
+        hurried = not phase.affords(2 * missing / settings.front_saving, fastest)
         cuts = math.ceil(
             missing / (settings.front_gap - settings.least_saving if hurried else settings.front_saving)
         )
         saving = max(missing / cuts + settings.least_saving / 2, 3 * settings.least_saving)
-        past.append(Gap("cut", _parent_near(phase, front[-1]), saving, cuts))
+        past.append(Gap("cut", _parent_near(phase, fastest), saving, cuts))
     lacking = settings.front_models - len(log.front) - sum(gap.steps for gap in past + before)
     return [*resized, *past, *before[:1], *sorted(narrow, key=lambda gap: -gap.amount)[: max(lacking, 0)]]
 

@@ -13,10 +13,18 @@ class Phase:
     settings: Settings
     deadline: float
     budget: float  # of all phases together
+    before_front: bool = False
 
     @property
     def left(self) -> float:
-        return self.deadline - self.log.clock()
+        return self.deadline - self.log.clock() - self.before_front * self._front_seconds
+
+    @property
+    def _front_seconds(self) -> float:
+        """Kept for the front. Where candidates are slow to build, it needs more than its least share."""
+        latest, (least, most) = self.log.recorded[-1], self.settings.front_shares
+        one_cut = self.log.planning(latest) + self.log.overhead(latest) + self.trial_seconds
+        return min(max(self.settings.front_cuts * one_cut, least * self.budget), most * self.budget)
 
     @property
     def trial_seconds(self) -> float:

@@ -11,6 +11,6 @@ from edgesel.searching.settings import Settings
 def follow_schedule(log: Log, deadline: float, settings: Settings) -> None:
     budget = deadline - log.clock()
     pursue_goal = cut_to_the_time if log.limits.max_latency else cut_to_the_limit
-    pursue_goal(Phase(log, settings, deadline - settings.front_share * budget, budget))
+    pursue_goal(Phase(log, settings, deadline, budget, before_front=True))
     fill_front(rest := Phase(log, settings, deadline, budget))
     pursue_goal(rest)  # a front that cannot go further leaves time over

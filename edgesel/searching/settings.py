@@ -12,7 +12,7 @@ class Settings:
     teacher_share: float = 0.03
     probes_share: float = 0.02  # enough to predict most latencies within 10%
     timing_share: float = 0.006
-    front_share: float = 0.17  # of what is left after those: four or five cuts, each trained briefly
+    front_shares: tuple[float, float] = (0.17, 0.3)  # of what is left after those, at least and at most
     scored_images: tuple[int, int] = (200, 10_000)  # fewer show nothing, and more add little
     most_probes: int = 60  # at each precision; the fit hardly improves after that
     closing_seconds: float = 1.5  # for the report
@@ -70,5 +70,6 @@ class Settings:
     # The front.
     front_reach: float = log(4.6)  # past the chosen model: four times, even if the last timing differs
     front_saving: float = log(1.47)  # four of these reach that far
+    front_cuts: float = 4.5  # the time for those and two more, which get cheaper as the models shrink
     front_gap: float = log(1.65)  # between neighbours; the last timing may widen it by a tenth
     front_models: int = 8

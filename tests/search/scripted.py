@@ -25,6 +25,7 @@ class Script:
     ladder: tuple = (0.0,)
     size_slope: float = 3.0
     workers: int = 1
+    luck: float = 0.0  # points that the cautious drop adds, for a pruned model
     now: float = 0.0
     builds: int = 0
     names: int = 0
@@ -83,7 +84,7 @@ class Script:
             input_size=None,
             val_accuracy=90 - drop,
             val_drop=drop,
-            cautious_drop=drop,
+            cautious_drop=drop + self.luck * outcome.pruned,
         )
         return replace(outcome, entry=entry, loss=0.01 + drop / 100)
 

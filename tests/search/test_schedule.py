@@ -65,6 +65,17 @@ def test_the_front_is_full_and_reaches_well_past_the_chosen_model(bearable):
     assert max(faster / slower for slower, faster in pairwise(past)) <= 1.8
 
 
+def test_the_front_goes_on_past_models_that_are_too_near_the_limit_to_trust():
+    log = Script(1.5, luck=0.9).log()
+    fill_front(Phase(log, Settings(), deadline=100, budget=600))
+    assert len(log.front) < len(log.recorded) and speedup(log.front[-1]) >= 4 * speedup(log.chosen)
+
+
+def test_the_front_gets_more_time_where_candidates_are_slow_to_build():
+    log = Script(1.2, overhead=18).follow(600)
+    assert speedup(log.front[-1]) >= 4 * speedup(log.chosen)
+
+
 def test_a_gap_before_the_chosen_model_is_filled_by_another_size_without_training():
     log = Script(ladder=LADDER, size_slope=0.3).log()
     log.record(*log.resize(log.incumbent, 1.0))

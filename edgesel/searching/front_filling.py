@@ -10,6 +10,7 @@ from edgesel.searching.phase import Phase
 from edgesel.searching.steps import Cut, Outcome
 
 LIGHT_RECIPE, DEEP_RECIPE, DEEP_DROP = 2, 3, 3.0  # past that drop, a parent has little left to forget
+type Key = tuple[Action, float, float]
 
 
 @dataclass(frozen=True)
@@ -22,14 +23,14 @@ class Gap:
     steps: int = 1  # that would close it
 
     @property
-    def key(self) -> tuple[str, float, float]:
+    def key(self) -> Key:
         """More training gives the same key, so each gap is trained for only once."""
         return self.action, round(self.start.saving, 2), round(self.amount, 1)
 
 
 def fill_front(phase: Phase) -> None:
-    log, tried = phase.log, set[tuple[str, float, float]]()
-    while gaps := [gap for gap in _gaps(phase) if gap.key not in tried]:
+    log, tried = phase.log, set[Key]()
+    while gaps := [gap for gap in _gaps(phase, tried) if gap.key not in tried]:
         tried.add(gaps[0].key)
         for outcome in _filled(phase, gaps[0], sum(gap.steps for gap in gaps)):
             log.record(outcome)
@@ -46,13 +47,13 @@ def _filled(phase: Phase, gap: Gap, steps: int) -> list[Outcome]:
     seconds = min(
         max((phase.left - overhead) / (steps + 0.5), phase.trial_seconds / 2), 6 * phase.trial_seconds
     )
-    recipe = max(start.recipe, DEEP_RECIPE if log.drop(start) > log.limit + DEEP_DROP else LIGHT_RECIPE)
     if gap.action == "train":
-        return log.train(start, seconds, [recipe])
+        return log.train(start, seconds, [start.recipe])
+    recipe = max(start.recipe, DEEP_RECIPE if log.drop(start) > log.limit + DEEP_DROP else LIGHT_RECIPE)
     return log.cut(start, Cut(gap.amount, seconds, [recipe]))
 
 
-def _gaps(phase: Phase) -> list[Gap]:
+def _gaps(phase: Phase, tried: set[Key]) -> list[Gap]:
     """The most wanted first: those that need no training, past the chosen model, then before it."""
     log, settings = phase.log, phase.settings
     baseline = min(log.cost(each) for each in log.recorded if each.entry.network == ORIGINAL)
@@ -62,38 +63,48 @@ def _gaps(phase: Phase) -> list[Gap]:
         width, parent = math.log(log.cost(slower) / log.cost(faster)), _parent_near(phase, slower)
         cuts, middle = math.ceil(width / settings.front_saving) - 1, log.cost(faster) * math.exp(width / 2)
         if width <= settings.front_gap:
-            narrow += [Gap("cut", parent, width / 2)] * (
-                middle < chosen and width > 4 * settings.least_saving
-            )
+            if middle < chosen and width > 4 * settings.least_saving:
+                narrow += _resizings(phase, faster, middle, width / 4) or [Gap("cut", parent, width / 2)]
         elif middle > chosen:  # a model here must beat the chosen one, so it is changed as little as will do
-            resized += _resizings(phase, middle, width / 4)
+            resized += _resizings(phase, _smallest_passing(phase), middle, width / 4)
             lightest = max(width - settings.front_gap + settings.least_saving, 2 * settings.least_saving)
             before.append(Gap("cut", parent, min(lightest, settings.front_saving)))
         elif within := _parents_near(phase, middle, width / 2 - 2 * settings.least_saving):
+            resized += _resizings(phase, faster, middle, width / 4)
             past.append(Gap("train", min(within, key=log.drop)))  # it is beaten, or too near the limit
         else:
             past.append(Gap("cut", parent, width / (cuts + 1), cuts))
-    # One whose drop is too near the limit to trust is off the front, but a cut can go on from it.
-    fastest = min([front[-1], *log.parents], key=log.cost)
-    if settings.front_reach > math.log(chosen / log.cost(front[-1])):
-        missing = max(settings.front_reach - math.log(chosen / log.cost(fastest)), settings.least_saving)
-        hurried = not phase.affords(2 * missing / settings.front_saving, fastest)
-        cuts = math.ceil(
-            missing / (settings.front_gap - settings.least_saving if hurried else settings.front_saving)
-        )
-        saving = max(missing / cuts + settings.least_saving / 2, 3 * settings.least_saving)
-        past.append(Gap("cut", _parent_near(phase, fastest), saving, cuts))
+    if math.log(chosen / log.cost(front[-1])) < settings.front_reach:
+        past.append(_further(phase, chosen))
     lacking = settings.front_models - len(log.front) - sum(gap.steps for gap in past + before)
-    return [*resized, *past, *before[:1], *sorted(narrow, key=lambda gap: -gap.amount)[: max(lacking, 0)]]
+    narrow.sort(key=lambda gap: (gap.steps, -gap.amount))
+    return [*resized, *past, *before[:1], *[gap for gap in narrow if gap.key not in tried][: max(lacking, 0)]]
 
 
-def _resizings(phase: Phase, cost: float, within: float) -> list[Gap]:
-    """The smallest network within the limit, on an input that costs about that much."""
+def _further(phase: Phase, chosen: float) -> Gap:
+    """From the deepest cut. It may be off the front: timed too slow, or too near the limit to trust."""
+    log, settings = phase.log, phase.settings
+    deepest = max(each.saving for each in log.parents) - settings.least_saving / 2
+    parent = min((each for each in log.parents if each.saving >= deepest), key=log.drop)
+    missing = max(settings.front_reach - math.log(chosen / log.cost(parent)), settings.least_saving)
+    hurried = not phase.affords(2 * missing / settings.front_saving, parent)
+    longest = settings.front_gap - settings.least_saving if hurried else settings.front_saving
+    cuts = math.ceil(missing / longest)
+    return Gap(
+        "cut", parent, max(missing / cuts + settings.least_saving / 2, 3 * settings.least_saving), cuts
+    )
+
+
+def _smallest_passing(phase: Phase) -> Outcome:
     log = phase.log
     passing = filter(log.passes, log.parents)
-    start = min(passing, key=lambda each: (each.entry.parameters, log.drop(each)), default=log.parents[0])
-    wanted = start.shrinkage - math.log(cost / log.cost(start))
-    nearest = min(log.steps.ladder, key=lambda each: abs(each - wanted))
+    return min(passing, key=lambda each: (each.entry.parameters, log.drop(each)), default=log.parents[0])
+
+
+def _resizings(phase: Phase, start: Outcome, cost: float, within: float) -> list[Gap]:
+    """On the input that costs about that much, if there is one."""
+    wanted = start.shrinkage - math.log(cost / phase.log.cost(start))
+    nearest = min(phase.log.steps.ladder, key=lambda each: abs(each - wanted))
     return [Gap("resize", start, nearest, 0)] * (
         abs(nearest - wanted) < within and nearest != start.shrinkage
     )

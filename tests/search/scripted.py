@@ -26,6 +26,7 @@ class Script:
     size_slope: float = 3.0
     workers: int = 1
     luck: float = 0.0  # points that the cautious drop adds, for a pruned model
+    slowed: frozenset = frozenset()  # the names of those whose timing is half as long again
     now: float = 0.0
     builds: int = 0
     names: int = 0
@@ -89,7 +90,8 @@ class Script:
         return replace(outcome, entry=entry, loss=0.01 + drop / 100)
 
     def _timed(self, outcome, name):
-        return outcome.entry.having(id=name, network=name, latency_ms=ORIGINAL_MS * math.exp(-outcome.saving))
+        latency = ORIGINAL_MS * math.exp(-outcome.saving) * (1.5 if name in self.slowed else 1)
+        return outcome.entry.having(id=name, network=name, latency_ms=latency)
 
 
 def speedup(outcome):

@@ -71,6 +71,13 @@ def test_the_front_goes_on_past_models_that_are_too_near_the_limit_to_trust():
     assert len(log.front) < len(log.recorded) and speedup(log.front[-1]) >= 4 * speedup(log.chosen)
 
 
+@pytest.mark.parametrize("name", ["p1", "p2", "p3"])
+def test_the_front_goes_on_past_a_cut_that_was_timed_slower_than_its_parent(name):
+    log = Script(1.1, slowed=frozenset([name])).log()
+    fill_front(Phase(log, Settings(), deadline=100, budget=600))
+    assert speedup(log.front[-1]) >= 4 * speedup(log.chosen)
+
+
 def test_the_front_gets_more_time_where_candidates_are_slow_to_build():
     log = Script(1.2, overhead=18).follow(600)
     assert speedup(log.front[-1]) >= 4 * speedup(log.chosen)

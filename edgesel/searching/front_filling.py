@@ -75,7 +75,7 @@ def _gaps(phase: Phase, tried: set[Key]) -> list[Gap]:
         else:
             past.append(Gap("cut", parent, width / (cuts + 1), cuts))
     if math.log(chosen / log.cost(front[-1])) < settings.front_reach:
-        past.append(_further(phase, chosen))
+        past.insert(0, _further(phase, chosen))
     lacking = settings.front_models - len(log.front) - sum(gap.steps for gap in past + before)
     narrow.sort(key=lambda gap: (gap.steps, -gap.amount))
     return [*resized, *past, *before[:1], *[gap for gap in narrow if gap.key not in tried][: max(lacking, 0)]]

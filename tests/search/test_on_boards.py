@@ -53,13 +53,14 @@ def test_a_model_that_answers_differently_on_the_board_is_not_chosen(shapes, ssh
         shapes.folder,
         target=sshd.spec(),
         precision="int8",
-        budget="8s",
+        minimize="parameters",  # so that an INT8 model wins, however the timings fall
+        budget="12s",
         max_drop=3,
         output=tmp_path / "run",
     )
     entries = open_run(result.run).entries
-    assert result.chosen.id == "original" and entries["original-int8"].wrong_on_target
-    assert not entries["original"].wrong_on_target
+    assert result.chosen.id == "original"
+    assert {entry.precision for entry in entries.values() if entry.wrong_on_target} == {"int8"}
 
 
 def test_latencies_from_a_profile_are_predictions(shapes, tmp_path):

@@ -23,6 +23,8 @@ class Phase:
     def _front_seconds(self) -> float:
         """Kept for the front. Where candidates are slow to build, it needs more than its least share."""
         latest, (least, most) = self.log.recorded[-1], self.settings.front_shares
+        if not self.log.incumbent.pruned:  # the goal comes first
+            return least * self.budget
         one_cut = self.log.planning(latest) + self.log.overhead(latest) + self.trial_seconds
         return min(max(self.settings.front_cuts * one_cut, least * self.budget), most * self.budget)
 

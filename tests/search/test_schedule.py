@@ -83,6 +83,12 @@ def test_the_front_gets_more_time_where_candidates_are_slow_to_build():
     assert speedup(log.front[-1]) >= 4 * speedup(log.chosen)
 
 
+def test_a_short_budget_goes_to_a_light_cut_before_the_front():
+    script = Script(1.5, overhead=8)
+    script.follow(60)
+    assert next(cut for _, _, cut in script.cuts if not cut.aggressive).sensitivity_seconds > 0
+
+
 def test_a_gap_before_the_chosen_model_is_filled_by_another_size_without_training():
     log = Script(ladder=LADDER, size_slope=0.3).log()
     log.record(*log.resize(log.incumbent, 1.0))

@@ -11,6 +11,7 @@ from edgesel.searching.front_filling import fill_front
 from edgesel.searching.phase import Phase
 from edgesel.searching.schedule import follow_schedule
 from edgesel.searching.settings import Settings
+from edgesel.searching.steps import Cut
 from tests.search.scripted import ORIGINAL_MS, Script, speedup
 
 LADDER = tuple(step / 8 for step in range(20))
@@ -83,10 +84,12 @@ def test_the_front_gets_more_time_where_candidates_are_slow_to_build():
     assert speedup(log.front[-1]) >= 4 * speedup(log.chosen)
 
 
-def test_a_short_budget_goes_to_a_light_cut_before_the_front():
-    script = Script(1.5, overhead=8)
-    script.follow(60)
-    assert next(cut for _, _, cut in script.cuts if not cut.aggressive).sensitivity_seconds > 0
+def test_the_front_gets_its_least_share_until_a_cut_has_passed():
+    log = (script := Script(2.0, overhead=50)).log()
+    goal = Phase(log, Settings(), deadline=600, budget=600, before_front=True)
+    assert goal.left == pytest.approx(0.83 * 600)
+    log.record(*log.cut(log.incumbent, Cut(0.2, 5, [1])))
+    assert script.now + goal.left == pytest.approx(0.7 * 600)
 
 
 def test_a_gap_before_the_chosen_model_is_filled_by_another_size_without_training():

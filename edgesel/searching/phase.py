@@ -17,7 +17,7 @@ class Phase:
 
     @property
     def left(self) -> float:
-        return self.deadline - self.log.clock() - self.before_front * self._front_seconds
+        return self.deadline - self.log.clock() - (self._front_seconds if self.before_front else 0)
 
     @property
     def _front_seconds(self) -> float:

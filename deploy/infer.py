@@ -13,12 +13,14 @@ import numpy as np
 import onnxruntime
 from PIL import Image, ImageOps
 
-LEAST_SIDE = 448
+LEAST_SIDE, LETTERBOX_GREY = 448, 114
+LEAST_SCORE, MOST_OVERLAP = 0.25, 0.7  # of the boxes that are reported
 
 
 def read(path: str, steps: dict) -> Image.Image:
     """Upright, in 8 bits and with the model's channels. Large photos first shrink by a whole factor."""
-    least = max(LEAST_SIDE, 2 * max(steps["size"])) if steps["interpolation"] != "nearest" else 10**8
+    antialiased = steps["interpolation"] not in ("nearest", "linear")
+    least = max(LEAST_SIDE, 2 * max(steps["size"])) if antialiased else 10**8
     with Image.open(path) as file:
         if file.mode == "F":
             sys.exit(f"{path} holds floats, whose range is unknown. Save it with 8 or 16 bits.")
@@ -38,25 +40,34 @@ def resized(width: int, height: int, steps: dict) -> tuple:
         return across, down
     if not mode or (mode == "center" and across == down):
         return max(across, width * down // height), max(down, height * across // width)
-    ratio = (max if mode == "border" else min)(width / across, height / down)
+    ratio = (max if mode in ("border", "letterbox") else min)(width / across, height / down)
     return max(1, round(width / ratio)), max(1, round(height / ratio))
 
 
 def prepare(path: str, steps: dict) -> np.ndarray:
     """An image file as a batch of one, exactly as edgesel prepared the images that it scored."""
-    image, (height, width) = read(path, steps), steps["size"]
-    image = image.resize(
-        resized(image.width, image.height, steps), getattr(Image, steps["interpolation"].upper())
-    )
+    return placed(read(path, steps), steps)[0]
+
+
+def placed(image: Image.Image, steps: dict) -> tuple:
+    """The batch, and the image's left, top, width and height within it."""
+    (height, width), size = steps["size"], resized(image.width, image.height, steps)
+    if steps["interpolation"] == "linear":
+        image = image.transform(size, Image.EXTENT, (0, 0, image.width, image.height), Image.BILINEAR)
+    else:
+        image = image.resize(size, getattr(Image, steps["interpolation"].upper()))
     pixels = np.atleast_3d(image)[..., :: -1 if steps.get("bgr") else 1]
     canvas = np.zeros((max(height, image.height), max(width, image.width), len(steps["mean"])), np.uint8)
     if steps.get("crop_mode") == "border":
         canvas[:] = np.round(255 * np.array(steps["mean"])).clip(0, 255)
-    top, left = (canvas.shape[0] - image.height) // 2, (canvas.shape[1] - image.width) // 2
-    canvas[top : top + image.height, left : left + image.width] = pixels
+    elif steps.get("crop_mode") == "letterbox":
+        canvas[:] = LETTERBOX_GREY
+    down, across = (canvas.shape[0] - image.height) // 2, (canvas.shape[1] - image.width) // 2
+    canvas[down : down + image.height, across : across + image.width] = pixels
     top, left = round((canvas.shape[0] - height) / 2), round((canvas.shape[1] - width) / 2)
     pixels = canvas[top : top + height, left : left + width] / 255
-    return ((pixels - steps["mean"]) / steps["std"]).transpose(2, 0, 1)[None].astype(np.float32)
+    batch = ((pixels - steps["mean"]) / steps["std"]).transpose(2, 0, 1)[None].astype(np.float32)
+    return batch, (across - left, down - top, image.width, image.height)
 
 
 def load(path: str) -> tuple:
@@ -83,6 +94,24 @@ def load(path: str) -> tuple:
 def run(session: onnxruntime.InferenceSession, batch: np.ndarray) -> np.ndarray:
     """The first output."""
     return session.run(None, {session.get_inputs()[0].name: batch})[0]
+
+
+def detect(session: onnxruntime.InferenceSession, card: dict, image: Image.Image) -> list:
+    """Each object's class, score, and left, top, right and bottom as shares of the image. Surest first."""
+    batch, place = placed(image, card["preprocessing"])
+    output = run(session, batch)[0]
+    labels, cells = np.nonzero(output[4:] > LEAST_SCORE)
+    scores, centres, sides = output[4 + labels, cells], output[:2, cells].T, output[2:4, cells].T
+    lows, highs, found = centres - sides / 2, centres + sides / 2, []
+    waiting = np.argsort(-scores)
+    while len(waiting):  # non-maximum suppression, within each class
+        best, rest = waiting[0], waiting[1:]
+        corners = (np.stack([lows[best], highs[best]]) - place[:2]) / place[2:]
+        found.append((int(labels[best]), float(scores[best]), corners.clip(0, 1).ravel().tolist()))
+        shared = (np.minimum(highs[best], highs[rest]) - np.maximum(lows[best], lows[rest])).clip(0).prod(1)
+        apart = shared <= MOST_OVERLAP * (sides[best].prod() + sides[rest].prod(1) - shared)
+        waiting = rest[apart | (labels[rest] != labels[best])]
+    return found
 
 
 def threshold(session: onnxruntime.InferenceSession, card: dict) -> float:
@@ -122,6 +151,11 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     session, card = load(sys.argv[1])
     print("Running on", session.get_providers()[0], file=sys.stderr)
-    cut = threshold(session, card)
+    cut = 0 if card.get("task") == "boxes" else threshold(session, card)
     for photo in sys.argv[2:]:
-        print(photo, describe(run(session, prepare(photo, card["preprocessing"])), card, cut), sep="\t")
+        if card.get("task") != "boxes":
+            print(photo, describe(run(session, prepare(photo, card["preprocessing"])), card, cut), sep="\t")
+            continue
+        for label, score, corners in detect(session, card, read(photo, card["preprocessing"])):
+            name = card["class_names"][label] if card.get("class_names") else label
+            print(photo, name, *(f"{value:.3f}" for value in (score, *corners)), sep="\t")

@@ -1,8 +1,25 @@
-import pytest
+import os
 
-pytest_plugins = ["tests.clock", "tests.standins", "tests.shapes", "tests.parts"]
+import pytest
+import torch
+from PIL import Image
+
+pytest_plugins = ["tests.clock", "tests.standins", "tests.shapes", "tests.parts", "tests.drawn_boxes"]
 
 
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(scope="session")
+def ultralytics(tmp_path_factory):
+    """Offline, and with settings of its own."""
+    settings = tmp_path_factory.mktemp("yolo")
+    os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0", YOLO_CONFIG_DIR=str(settings))
+    originals = Image.open, torch.save
+    import ultralytics.data.augment
+    import ultralytics.nn.tasks
+
+    Image.open, torch.save = originals
+    return ultralytics

@@ -4,6 +4,7 @@ import inspect
 import os
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +22,15 @@ from edgesel.core.preprocessing import ModelCard
 from edgesel.core.task_names import TaskName
 from edgesel.data.reading import open_data
 from edgesel.graph.capture import capture, eager_outputs
+from edgesel.graph.ladders import dense_ladder
 from edgesel.graph.masking import proven_channels
 from edgesel.graph.network import EXAMPLE_BATCH, Network
 from edgesel.graph.space import Space
+from edgesel.measures.naming import fits
 from edgesel.models.factories import find_object
 from edgesel.models.sources import Source
 
+MEASURED_IMAGES = 200  # for their aspect
 Metric = str | Callable[[Any, Any], float]
 
 
@@ -48,18 +52,10 @@ def _example(source: Source) -> tuple[list[Tensor], bool]:
 
 
 def _subject(
-    source: Source, inputs: list[Tensor], card: ModelCard, resizable: bool, device: torch.device | None = None
+    source: Source, inputs: list[Tensor], card: ModelCard, device: torch.device | None = None
 ) -> Subject:
-    def captured(inputs: list[Tensor], card: ModelCard) -> Network:
-        return capture(source.module, inputs, card).to(device)
-
-    def recapture(size: tuple[int, int]) -> Network:
-        images = torch.randn(EXAMPLE_BATCH, source.preprocessing.channels, *size)
-        return captured([images], network.card.at(size))
-
-    channels = proven_channels(captured(inputs, card))
-    network = channels.network
-    resizable = resizable and card.preprocessing is not None and not network.has_dense_output
+    """At its own input size."""
+    channels = proven_channels(capture(source.module, inputs, card).to(device))
     notes = [*source.notes]
     frozen = [
         group
@@ -70,15 +66,37 @@ def _subject(
         notes.append(
             f"Some channels stay as they are ({'; '.join(reasons[:3])}). `edgesel inspect` lists them."
         )
-    return Subject(source.name, source.module, Space(channels, recapture if resizable else None), notes)
+    return Subject(source.name, source.module, Space(channels), notes)
+
+
+def _space(
+    subject: Subject, task: TaskName | None, keep_size: bool = False, image_sizes: np.ndarray | None = None
+) -> Space:
+    """Of outputs that shrink with the input, only masks and boxes are known to keep their meaning."""
+    network, dense = subject.original, task in ("masks", "boxes")
+    how, rectify = network.card.preprocessing, task == "boxes"
+    if keep_size or not how or (network.has_dense_output and not dense):
+        return Space(subject.channels, rectify=rectify)
+
+    def recapture(size: tuple[int, int]) -> Network:
+        images = torch.randn(EXAMPLE_BATCH, how.channels, *size)
+        return capture(subject.module, [images], network.card.at(size)).to(network.device)
+
+    return Space(subject.channels, recapture, dense_ladder(network, image_sizes) if dense else None, rectify)
 
 
 def prepare_model(model: Model, options: ModelOptions, *, trained: bool = True) -> Subject:
     """`trained=False` is for jobs that need only its structure, so that they work offline."""
     source = open_model(model, options, trained)
     inputs, is_image = _example(source)
-    card = ModelCard(preprocessing=source.preprocessing if is_image else None, class_names=source.class_names)
-    return _subject(source, inputs, card, resizable=True)
+    own = getattr(source.module, "card", None)
+    card = ModelCard(
+        preprocessing=source.preprocessing if is_image else None,
+        class_names=source.class_names,
+        task=own.task if isinstance(own, ModelCard) else None,
+    )
+    subject = _subject(source, inputs, card)
+    return replace(subject, space=_space(subject, card.task))
 
 
 def prepare_job(
@@ -104,12 +122,19 @@ def prepare_job(
     is_path = isinstance(data, str | os.PathLike)
     if is_path and not is_image:
         raise InputError(f"{source.name} does not take one image, so it needs a Dataset, passed from Python.")
-    width = None
+    width, may_detect = None, False
     with nullcontext() if is_path else suppress(InputError):  # a Dataset's tensors may have another size
         first = eager_outputs(source.module, inputs)[0]
         width = first.shape[1] if first.ndim > 1 else 1
+        may_detect = fits("boxes", first.shape, None)
     splits = open_data(
-        data, seed=seed, class_names=source.class_names, classes=width, task=task, own_metric=bool(measure)
+        data,
+        seed=seed,
+        class_names=source.class_names,
+        classes=width,
+        task=task,
+        own_metric=bool(measure),
+        may_detect=may_detect,
     )
     if not splits.from_pictures:
         inputs = [
@@ -131,12 +156,16 @@ def prepare_job(
         guessed=not (splits.from_pictures or source.knows_normalisation),
         class_names=splits.class_names or source.class_names,
     )
-    subject = _subject(source, inputs, card, not keep_size, device)
+    subject = _subject(source, inputs, card, device)
     chosen = choose_task(subject, splits, task, measure)
     subject.original.card = card.model_copy(
         update={"task": chosen.name, "threshold": chosen.measure.threshold}
     )
-    job = Job(subject.name, subject.module, subject.space, subject.notes + splits.notes, splits, chosen)
+    sizes = None
+    if chosen.name == "boxes" and source.preprocessing.pads:
+        sizes = splits.train.image_sizes(np.linspace(0, len(splits.train) - 1, MEASURED_IMAGES).astype(int))
+    space = _space(subject, None if measure else chosen.name, keep_size, sizes)
+    job = Job(subject.name, subject.module, space, subject.notes + splits.notes, splits, chosen)
     if chosen.name == "outputs" and not (task or measure):
         job.notes.append(
             "There are no labels, so the outputs themselves are held to the limit. "

@@ -4,6 +4,7 @@ import numpy as np
 
 from edgesel.api.task_choice import outputs_on
 from edgesel.candidates.job import Job
+from edgesel.candidates.outputs import as_scored
 from edgesel.core.errors import InputError
 from edgesel.data.dataset import Split
 from edgesel.data.strata import in_turns, strata_of
@@ -20,7 +21,7 @@ def check_original(job: Job) -> None:
     if job.task.measure.agreement:
         return
     order = _every_class_first(job, job.data.val)
-    count = sample_size(job.original, MASKS_SAMPLE if job.task.name == "masks" else SAMPLE)
+    count = sample_size(job.original, MASKS_SAMPLE if job.task.name in ("masks", "boxes") else SAMPLE)
     rows = _rows(job, job.data.val, order[:count])
     _refuse_other_channel_order(job, order, rows)
     if not job.task.metric:
@@ -43,7 +44,9 @@ def _rows(job: Job, split: Split, indices: np.ndarray, swapped: bool = False) ->
         return (split.inputs(some, how)[0][:, ::-1].copy(),)
 
     output = outputs_on(job.original, split, indices, reversed_channels if swapped else None)[0]
-    return job.task.measure.rows(output.numpy(), split.truth(indices, how))
+    return job.task.measure.rows(
+        as_scored(job.task.name, output.numpy(), split, indices, how), split.truth(indices, how)
+    )
 
 
 def _refuse_other_channel_order(job: Job, order: np.ndarray, rows: np.ndarray) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from edgesel.candidates.outputs import as_scored
 from edgesel.core import progress
 from edgesel.core.errors import InputError
 from edgesel.core.task_names import TaskName
@@ -47,7 +48,12 @@ class FileScorer:
         key = (width, reading, *(card.class_names or ()))
         if key not in opened:
             opened[key] = open_data(
-                source, seed=seed, class_names=card.class_names, classes=width, task=reading
+                source,
+                seed=seed,
+                class_names=card.class_names,
+                classes=width,
+                task=reading,
+                may_detect=fits("boxes", output.shape, None),
             )
             for note in opened[key].notes:
                 progress.note(note)
@@ -63,11 +69,16 @@ class FileScorer:
             raise InputError(f"{name} does not predict {kind}. Give data that is labelled with what it does.")
         self.split_name, self.split = ("val", data.val) if data.test is None else ("test", data.test)
         self.measure = measure_for(kind, labelled=labelled, width=width, threshold=card.threshold)
-        self.shape, self.chunk = output.shape, max(1, CHUNK_BYTES // max(blank.nbytes, output.nbytes))
+        self.kind, self.scored_at = kind, card.scored_at
+        self.shape = output.shape[:2] if kind in ("masks", "boxes") else output.shape
+        self.chunk = max(1, CHUNK_BYTES // max(blank.nbytes, output.nbytes))
 
     def _output(self, indices: np.ndarray) -> np.ndarray:
         (images,) = self.split.inputs(indices, self.preprocessing)
-        return np.concatenate([each[0] for each in self.target.run(self.model, [(x[None],) for x in images])])
+        output = np.concatenate(
+            [each[0] for each in self.target.run(self.model, [(x[None],) for x in images])]
+        )
+        return as_scored(self.kind, output, self.split, indices, self.preprocessing)
 
     def score(self, first: FileScorer) -> float:
         """Without labels, against the `first` file's answers."""
@@ -85,7 +96,7 @@ class FileScorer:
                 if measure.agreement:
                     targets = measure.decided(first._output(indices))
                 else:
-                    targets = self.split.truth(indices, self.preprocessing)
+                    targets = self.split.truth(indices, self.scored_at)
                 rows.append(measure.rows(self._output(indices), targets))
                 advance(len(indices))
         return measure.total(np.concatenate(rows))

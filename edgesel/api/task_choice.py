@@ -17,11 +17,21 @@ from edgesel.measures.measure import threshold_of
 from edgesel.measures.naming import fits, measure_for, width_of
 from edgesel.measures.own_metric import OwnMetric
 from edgesel.recovery.teacher import in_batches, on_device, sample_size
+from edgesel.training.detection import Boxes
 from edgesel.training.logits import are_probabilities
-from edgesel.training.tasks import TASKS, Task
+from edgesel.training.tasks import Classes, Labels, Task, Values
 
+TASKS: dict[TaskName, type[Task]] = {
+    "classes": Classes,
+    "masks": Classes,
+    "boxes": Boxes,
+    "multilabel": Labels,
+    "regression": Values,
+    "outputs": Values,
+}
 SAMPLE = 32
 IMAGENET_CLASSES = 1000
+LARGEST_SHARE = 2  # boxes no larger than this are not in pixels
 CENTRED = 0.5  # the share of the scores' power in their mean, times their number; 1 if they are independent
 
 
@@ -55,6 +65,7 @@ def choose_task(
         _refuse_a_target_for_each_output(data)
     if data.kind == "unlabelled":
         name = asked or _known_task(subject, first)
+        name = "outputs" if name == "boxes" and (metric or not data.from_pictures) and not asked else name
         if not fits(name, first.shape, None):
             raise InputError(
                 f"--task {name} does not fit a first output of {_shape(first)}. Pass --task outputs."
@@ -71,10 +82,25 @@ def choose_task(
             f"The data has {len(data.class_names or [])} {what}, but the model's first output is "
             f"{_shape(first)}. Use the data that it was trained on, or pass --metric or --task outputs."
         )
+    if name == "boxes":
+        _check_detector(first, data, bool(metric))
     threshold = threshold_of(first.numpy()) if name in ("classes", "multilabel", "masks") else None
     measure = measure_for(name, labelled=labelled, width=width_of(first.shape), threshold=threshold)
     own = metric and OwnMetric(metric, lambda outputs: network.arrange(list(map(torch.from_numpy, outputs))))
     return TASKS[name](name, measure, sample, own)
+
+
+def _check_detector(output: Tensor, data: Data, own_metric: bool) -> None:
+    if own_metric or not data.from_pictures:
+        raise InputError(
+            "--task boxes scores mAP on image files. With --metric or ready tensors, leave it out."
+        )
+    scores, sides = output[:, 4:], output[:, 2:4]
+    if scores.min() < 0 or scores.max() > 1 or sides.max() <= LARGEST_SHARE:
+        raise InputError(
+            "The model's first output is not (N, 4 + classes, boxes), with each box's centre, width and "
+            "height in pixels, then its scores from 0 to 1. Make it return that, or pass --metric."
+        )
 
 
 def _refuse_a_target_for_each_output(data: Data) -> None:

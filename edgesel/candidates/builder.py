@@ -13,9 +13,8 @@ from edgesel.core import clock
 from edgesel.core.errors import gist
 from edgesel.graph.merging import merged
 from edgesel.graph.network import Network
-from edgesel.graph.nodes import Graph
 from edgesel.graph.plan import Plan
-from edgesel.graph.space import Size, Space
+from edgesel.graph.space import Capture, Size, Space
 from edgesel.recovery.confidence import as_confident
 from edgesel.recovery.distillation import Recipe, distil_for_seconds
 
@@ -26,7 +25,7 @@ class Request:
     plan: Plan
     recipe: Recipe
     seconds: float  # of training
-    graphs: dict[Size, Graph]  # the original's at the sizes involved, which a worker cannot capture
+    captures: dict[Size, Capture]  # at the sizes involved, since a worker does not have the user's model
 
     def within(self, deadline: float) -> Request:
         return replace(self, seconds=max(0, min(self.seconds, deadline - clock.now())))
@@ -75,8 +74,8 @@ class Builder:
 
     def _recovered(self, request: Request) -> Network:
         teacher, network = self.converter.teacher, request.start
-        for size, graph in request.graphs.items():
-            self.space.adopt(size, graph)
+        for size, capture in request.captures.items():
+            self.space.adopt(size, capture)
         if isinstance(network, Parent):
             network = network.repaired(self.space, teacher, request.plan)
         network = as_confident(network, teacher)

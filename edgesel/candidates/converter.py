@@ -13,16 +13,18 @@ from edgesel.onnx_io.files import at_precision
 from edgesel.onnx_io.parity import verified_onnx
 from edgesel.onnx_io.quantising import FLOAT_LAYERS, Quantiser
 from edgesel.onnx_io.running import Runtime
-from edgesel.recovery.teacher import TeacherCache, sample_size
+from edgesel.recovery.teacher import TeacherCache, images_to_judge, sample_size
 
-CALIBRATION_IMAGES, RARE_IMAGES = 48, 48
+CALIBRATION_IMAGES = 48  # usual ones, and as many of rare classes
 WORTH_TIME = 2.0  # a slower variant must be this many times closer to fp32
 NEGLIGIBLE = 0.005  # of the distance between two unrelated images' outputs
 
 
 class Converter:
     def __init__(self, teacher: TeacherCache, symmetric: bool) -> None:
-        self.teacher, self.symmetric, self.rare = teacher, symmetric, teacher.rare_places(RARE_IMAGES)
+        self.teacher, self.symmetric = teacher, symmetric
+        count = min(CALIBRATION_IMAGES, images_to_judge(teacher.original))
+        self.usual, self.rare = np.arange(min(count, len(teacher.pool))), teacher.rare_places(count)
 
     def convert(self, network: Network, plan: Plan) -> onnx.ModelProto:
         model = verified_onnx(network, self.teacher.arrays(np.arange(3), network.card.preprocessing))
@@ -48,8 +50,7 @@ class Converter:
 
     def _examples(self, network: Network) -> list[list[np.ndarray]]:
         """Usual images, and then rare ones."""
-        usual = np.arange(min(CALIBRATION_IMAGES, len(self.teacher.pool)))
-        images = self.teacher.arrays(np.append(usual, self.rare), network.card.preprocessing)
+        images = self.teacher.arrays(np.append(self.usual, self.rare), network.card.preprocessing)
         return [[x[index : index + 1] for x in images] for index in range(len(images[0]))]
 
     def _quantised(

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import torch
 
+from edgesel.candidates.outputs import as_scored
 from edgesel.core.breakdown import Breakdown, Part
 from edgesel.data.dataset import Split
 from edgesel.data.strata import repeats, strata_of
@@ -21,6 +22,7 @@ from edgesel.training.devices import batch_size_at
 from edgesel.training.tasks import Task
 
 REMEMBERED_BYTES = 250_000_000  # of the original's outputs
+AGREEMENT_SHARE, LOSS_PER_POINT = 0.25, 0.02
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,10 @@ class Evaluator:
             card_in(model).preprocessing,
             Runtime(onnx.load_from_string(with_batch_of_one(model))),
         )
-        yield from runtime.map(self.split.inputs(indices, preprocessing) for indices in self.batches[start:])
+        batches = self.batches[start:]
+        outputs = runtime.map(self.split.inputs(indices, preprocessing) for indices in batches)
+        for (first, *others), indices in zip(outputs, batches, strict=True):
+            yield [as_scored(self.task.name, first, self.split, indices, preprocessing), *others]
 
     def _answers(self, model: onnx.ModelProto) -> Answers:
         measures, rows, kept, contents, size = self.task.measures, [], [], [], 0
@@ -95,7 +100,12 @@ class Evaluator:
             score = metric(ours, targets)
             drop = Drop(0, 0, 0) if after is before else metric.drop(theirs, ours, targets, score)
         breakdown = self._classes(model, pair).model_copy(update={"worst_output": self._worst_output(after)})
-        return Evaluation(score, pair[1], drop, breakdown, self._distance(after.outputs))
+        loss = (
+            self._box_distance(after.outputs, drop)
+            if self.task.name == "boxes"
+            else self._distance(after.outputs)
+        )
+        return Evaluation(score, pair[1], drop, breakdown, loss)
 
     def _answers_of(self, model: onnx.ModelProto) -> Answers:
         return self.reference if model is self.original else self._answers(model)
@@ -138,9 +148,16 @@ class Evaluator:
                 )
         return max(parts, key=lambda part: part.cautious_drop, default=None)
 
+    def _box_distance(self, outputs: list[Outputs], drop: Drop) -> float:
+        """The training loss needs equal input sizes. Agreement with the original steadies the drop."""
+        measure, ours, theirs = self.task.measure, _joined(outputs)[0], _joined(self.reference.outputs)[0]
+        disagreement = 100 - measure.total(measure.rows(ours, measure.decided(theirs)))
+        return LOSS_PER_POINT * max(AGREEMENT_SHARE * disagreement + drop.measured, 0)
+
     def _distance(self, outputs: list[Outputs]) -> float:
         """Rare images count as often as recovery sees them."""
-        ours, theirs = _joined(outputs), _joined(self.reference.outputs)
+        count = min(len(outputs), len(self.reference.outputs))  # more of smaller masks are remembered
+        ours, theirs = _joined(outputs[:count]), _joined(self.reference.outputs[:count])
         indices = np.repeat(
             np.arange(len(ours[0])), repeats(strata_of(self.reference.contents))[: len(ours[0])]
         )

@@ -88,7 +88,11 @@ def _surveyed(val: Evaluator, split: Split, affordable: int, seed: int) -> tuple
 
 def _further(val: Evaluator, few: np.ndarray, spare: Split, withheld: Split, most: int) -> Further | None:
     """The `few` val images of those classes join the others, if there is time for several views of each."""
-    can_move = val.card.preprocessing and val.task.name != "masks" and isinstance(val.split, ImageSplit)
+    can_move = (
+        val.card.preprocessing
+        and val.task.name not in ("masks", "boxes")
+        and isinstance(val.split, ImageSplit)
+    )
     times = int(
         np.clip(most // max(1, len(few) + len(spare) + len(withheld)), 1, MOST_VIEWS if can_move else 1)
     )

@@ -53,5 +53,9 @@ class Parent:
             return renormalised(network, *self._masks(space, plan), self._moments, after)
 
         other = with_smaller_batches(matched)
-        plain, rescaled = teacher.distances(self.network, [network, other], 2 * self.few)
+        parent = self.network
+        if teacher.task.name == "boxes" and plan.size != self.plan.size:  # its cells must be theirs
+            parent = space.build(self.plan.having(size=plan.size), parent.weights, self.plan)
+        count = self.few if network.has_dense_output else 2 * self.few
+        plain, rescaled = teacher.distances(parent, [network, other], count)
         return other if rescaled < CLEARLY_LESS * plain else network

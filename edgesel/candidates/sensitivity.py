@@ -36,8 +36,9 @@ class Sensitivity:
         batches = (
             teacher.inputs(some, network.card.preprocessing) for some in in_batches(self.places, network)
         )
+        activations = {node for block in self.space.rectifiable for node in self.channels.activations[block]}
         with FastDepthwise(), teacher.task.autocast(network.device):
-            return gather(network, self.channels, batches, len(self.places), teacher.task.jitter)
+            return gather(network, self.channels, batches, len(self.places), teacher.task.jitter, activations)
 
     @cached_property
     def branches(self) -> dict[str, float]:

@@ -19,7 +19,7 @@ from edgesel.candidates.converter import Converter
 from edgesel.core.errors import InputError
 from edgesel.data.dataset import Split
 from edgesel.graph.space import Space
-from edgesel.recovery.teacher import TeacherCache
+from edgesel.recovery.detector_teacher import teacher_for
 from edgesel.training.memory import reusing_memory
 
 MOST_TRAIN_BYTES, MOST_VAL_BYTES = 1_000_000_000, 2_000_000_000
@@ -50,18 +50,26 @@ class WorkerState(WorkerPlugin):
         if metric := teacher.task.metric:
             with suppress(ValueError, TypeError):  # the user's file is on this machine only
                 cloudpickle.register_pickle_by_value(inspect.getmodule(metric.function))
-        train = teacher.split.subset(some).packed()
+        train, space = teacher.split.subset(some).packed(), builder.space
         self.parts = packed(
-            (builder.space.channels, train, teacher.strata[some], evaluator, builder.converter.symmetric)
+            (
+                space.channels,
+                space.dense_sizes,
+                train,
+                teacher.strata[some],
+                evaluator,
+                builder.converter.symmetric,
+            )
         )
 
     @cached_property
     def builder(self) -> Builder:
-        channels, train, strata, evaluator, symmetric = pickle.loads(vars(self).pop("parts"))
+        channels, dense_sizes, train, strata, evaluator, symmetric = pickle.loads(vars(self).pop("parts"))
         seed = int(np.random.default_rng().integers(2**31))  # each worker draws its own views
-        teacher = TeacherCache(channels.network, evaluator.task, train, seed, strata)
+        space = Space(channels, dense_sizes=dense_sizes)
+        teacher = teacher_for(space, evaluator.task, train, seed, strata)
         teacher.prepare(0)
-        return Builder(Space(channels), Converter(teacher, symmetric), evaluator)
+        return Builder(space, Converter(teacher, symmetric), evaluator)
 
 
 def _bytes_each(split: Split) -> int:

@@ -18,7 +18,7 @@ def together(*decorators: Decorator) -> Decorator:
 
 
 def data(*, required: bool) -> Decorator:
-    forms = "Class folders, .npz, IDX, CIFAR batches, a CSV, images/ with masks/, or unlabelled images."
+    forms = "Class folders, .npz, IDX, CIFAR, a CSV, images/ with masks/, data.yaml, COCO, VOC or images."
     return click.option("--data", required=required, metavar="DATA", help=forms)
 
 

@@ -21,3 +21,4 @@ class Breakdown(BaseModel, frozen=True):
     class_mean_drop: float | None = None
     cautious_class_mean_drop: float | None = None
     worst_output: Part | None = None  # of those that the total does not cover
+    companion: Part | None = None  # mAP50, beside mAP50-95

@@ -12,7 +12,7 @@ from edgesel.core.preprocessing import Preprocessing
 
 IGNORED = -1  # the label of mask pixels that count for no class
 
-Kind = Literal["classes", "multilabel", "regression", "masks", "unlabelled"]
+Kind = Literal["classes", "multilabel", "regression", "masks", "boxes", "unlabelled"]
 
 
 class UnreadableImage(InputError):
@@ -41,11 +41,15 @@ class Split(ABC):
 
     @abstractmethod
     def targets(self, indices: np.ndarray, preprocessing: Preprocessing | None) -> Any:
-        """Labels (N,), values (N, K), masks (N, H, W), or a list: a Dataset's own targets, or paths."""
+        """Labels (N,), values (N, K), masks (N, H, W), boxes, or a list: a Dataset's targets, or paths."""
 
     def truth(self, indices: np.ndarray, preprocessing: Preprocessing | None) -> np.ndarray:
-        """Labels, values or masks, as one array."""
+        """Labels, values, masks or boxes, as one array."""
         return self.targets(indices, preprocessing) if self.values is None else self.values[indices]
+
+    def image_sizes(self, indices: np.ndarray) -> np.ndarray:
+        """(N, 2): widths and heights, before any resizing."""
+        raise NotImplementedError
 
     @abstractmethod
     def name(self, index: int) -> str:

@@ -16,6 +16,7 @@ class Expectation:
     width: int | None = None  # of the model's first output
     task: TaskName | None = None
     own_metric: bool = False
+    may_detect: bool = False  # its first output has the shape of a detector's
 
     @property
     def needs_labels(self) -> bool:

@@ -32,13 +32,13 @@ def read_folder(path: Path, model: Expectation) -> Found:
 
 def _read_layout(root: Folder) -> Found:
     notes: list[str] = []
-    parts = _parts(root)
-    if {"images", "masks"} <= parts.keys() and (inside := _split_folders(parts["images"], notes)):
-        inside, mask_folders = without_aliases(inside), _split_folders(parts["masks"], notes)
+    parts = parts_of(root)
+    if {"images", "masks"} <= parts.keys() and (inside := split_folders(parts["images"], notes)):
+        inside, mask_folders = without_aliases(inside), split_folders(parts["masks"], notes)
         if lacking := inside.keys() - mask_folders.keys():
             raise InputError(f"{parts['masks'].path} has no {listed(lacking)} folder, as images has. Add it.")
         return Found({name: _paired(inside[name], mask_folders[name]) for name in inside}, None, notes)
-    if splits := _split_folders(root, notes):
+    if splits := split_folders(root, notes):
         return _read_splits(without_aliases(splits), notes)
     filled = [folder for folder in root.folders if folder.has_images]
     if len({folder.real for folder in filled}) == 1 and not root.loose_images:
@@ -57,7 +57,7 @@ def _read_splits(folders: dict[str, Folder], notes: list[str]) -> Found:
     names = sorted(set().union(*class_folders.values())) if first in classed else []
     found = Found({}, None, notes, spelled=True)
     for name, folder in folders.items():
-        if "images" in (parts := _parts(folder)) and "masks" in parts:
+        if "images" in (parts := parts_of(folder)) and "masks" in parts:
             found.splits[name] = _paired(parts["images"], parts["masks"])
         elif names and class_folders[name]:
             found.splits[name] = _labelled(folder, class_folders[name], names, notes)
@@ -77,11 +77,11 @@ def _read_splits(folders: dict[str, Folder], notes: list[str]) -> Found:
     return found
 
 
-def _parts(folder: Folder) -> dict[str, Folder]:
+def parts_of(folder: Folder) -> dict[str, Folder]:
     return {child.name.lower(): child for child in folder.folders}
 
 
-def _split_folders(root: Folder, notes: list[str]) -> dict[str, Folder]:
+def split_folders(root: Folder, notes: list[str]) -> dict[str, Folder]:
     splits: dict[str, Folder] = {}
     others = []
     for child in root.folders:

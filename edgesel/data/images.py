@@ -1,4 +1,4 @@
-"""The split behind every reader: rows of a store, with their labels or masks."""
+"""The split behind every reader: rows of a store, with their labels, masks or boxes."""
 
 import os
 from collections.abc import Callable
@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
+from edgesel.core.boxes import box_table
 from edgesel.core.errors import InputError, gist
 from edgesel.core.preprocessing import Preprocessing
 from edgesel.core.progress import status
@@ -31,6 +32,7 @@ class ImageSplit(Split):
     mask_classes: np.ndarray = field(default_factory=lambda: np.arange(256))  # by stored value
     values: np.ndarray | None = None
     handed: np.ndarray | None = None  # targets that only a user's metric sees
+    boxes: list[np.ndarray] | None = None  # by row of the store, as rows of a table of boxes
 
     @classmethod
     def of(cls, images: Store, labels: np.ndarray | None = None, masks: Store | None = None) -> Self:
@@ -41,13 +43,15 @@ class ImageSplit(Split):
         """What the examples come with, in a word."""
         if self.masks is not None:
             return "masks"
+        if self.boxes is not None:
+            return "boxes"
         return None if self.labels is None and self.values is None else "labels"
 
     def unlabelled(self) -> Self:
         """The same examples, whose targets are left to a user's metric."""
         values = None if self.images.has_targets else self.values
         handed = next((part for part in (self.labels, values, self.handed) if part is not None), None)
-        return replace(self, labels=None, values=None, handed=handed)
+        return replace(self, labels=None, values=None, handed=handed, boxes=None)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -63,7 +67,7 @@ class ImageSplit(Split):
 
         def make(row: int) -> np.ndarray:
             try:
-                source = self.images.source(row, shape, smooth=preprocessing.interpolation != "nearest")
+                source = self.images.source(row, shape, smooth=preprocessing.antialiased)
             except (InputError, OSError) as error:  # a Dataset opens its own files
                 name = self.images.name(row)
                 message = f"Cannot read {name} ({gist(error)}). Replace or remove it."
@@ -83,8 +87,11 @@ class ImageSplit(Split):
 
     def source(self, index: int, preprocessing: Preprocessing) -> np.ndarray:
         """An image before it is resized, with its height and width first."""
-        smooth = preprocessing.interpolation != "nearest"
-        return self.images.source(int(self.rows[index]), pixels.shape_of(preprocessing), smooth)
+        row, shape = int(self.rows[index]), pixels.shape_of(preprocessing)
+        return self.images.source(row, shape, preprocessing.antialiased)
+
+    def image_sizes(self, indices: np.ndarray) -> np.ndarray:
+        return np.array([self.images.size(row) for row in self.rows[indices].tolist()])
 
     def from_sources(self, sources: list[np.ndarray], preprocessing: Preprocessing) -> np.ndarray:
         return pixels.normalise(
@@ -99,6 +106,8 @@ class ImageSplit(Split):
         if self.values is not None and not self.images.has_targets:
             return self.values[indices]
         rows, masks = self.rows[indices].tolist(), self.masks
+        if self.boxes is not None:
+            return box_table([self.boxes[row] for row in rows])
         if masks is None:
             return [self.images.target(row) for row in rows]
         geometry = (masks.key, preprocessing and (preprocessing.size, _framing(preprocessing)))
@@ -123,7 +132,8 @@ class ImageSplit(Split):
 
     def packed(self) -> Self:
         images, masks = self.images.packed(self.rows), self.masks and self.masks.packed(self.rows)
-        return replace(self, images=images, masks=masks, rows=np.arange(len(self)))
+        boxes = self.boxes and [self.boxes[row] for row in self.rows]
+        return replace(self, images=images, masks=masks, boxes=boxes, rows=np.arange(len(self)))
 
     def thumbnails(self, indices: np.ndarray) -> np.ndarray:
         parts = []

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
-from edgesel.core.errors import InputError
+from edgesel.core.errors import InputError, gist
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm")
 CLUTTER = (".", "__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
@@ -68,6 +68,13 @@ class Folder:
         yield self
         if self.parent:
             yield from self.parent.lineage()
+
+
+def read_text(path: str | Path) -> str:
+    try:
+        return Path(path).read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(f"Cannot read {path} ({gist(error)}). Save it as UTF-8 text.") from error
 
 
 def _is_image(name: str) -> bool:

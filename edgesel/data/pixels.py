@@ -3,12 +3,13 @@
 import io
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from edgesel.core.errors import InputError, gist
 from edgesel.core.preprocessing import Preprocessing
 
 MAX_PIXELS = 80_000_000
+LETTERBOX_GREY = 114
 NO_CLASS = 2**16 - 1  # pads masks; 255 would be a class in masks of 0 and 255
 
 
@@ -35,6 +36,14 @@ def decode(
     return image
 
 
+def upright_size(path: str, content: bytes | None = None) -> tuple[int, int]:
+    """Its width and height, from its header alone."""
+    image = decode(path, content, header_only=True)
+    exif = Image.Exif()
+    exif.load(image.info.get("exif", b""))
+    return image.size[::-1] if exif.get(ExifTags.Base.Orientation) in (5, 6, 7, 8) else image.size
+
+
 def eight_bit(image: Image.Image) -> Image.Image:
     """Grey or RGB. Grey stays grey, which takes a third of the memory and of the time to resize."""
     if image.mode.startswith("I"):  # Pillow would clip 16 bits at 255 instead of scaling them
@@ -53,7 +62,13 @@ def fit(
 ) -> Image.Image:
     """Resize, then pad and crop to the model's size. The default `fill` is for masks."""
     height, width = preprocessing.size
-    image = image.resize(_resized(*image.size, preprocessing), Image.Resampling[interpolation.upper()])
+    resized = _resized(*image.size, preprocessing)
+    if interpolation == "linear":
+        image = image.transform(
+            resized, Image.Transform.EXTENT, (0, 0, *image.size), Image.Resampling.BILINEAR
+        )
+    else:
+        image = image.resize(resized, Image.Resampling[interpolation.upper()])
     if image.width < width or image.height < height:
         size = max(width, image.width), max(height, image.height)
         padded = Image.new("I;16" if fill == NO_CLASS else image.mode, size, fill)
@@ -63,6 +78,16 @@ def fit(
     return image if image.size == (width, height) else image.crop((left, top, left + width, top + height))
 
 
+def placement(width: int, height: int, preprocessing: Preprocessing) -> tuple[int, int, int, int]:
+    """Where `fit` puts such an image: its left, top, right and bottom, in the input's pixels."""
+    resized = _resized(width, height, preprocessing)
+    left, top = (
+        (side - own) // 2 if own < side else -round((own - side) / 2)
+        for side, own in zip(preprocessing.size[::-1], resized, strict=True)
+    )
+    return left, top, left + resized[0], top + resized[1]
+
+
 def _resized(width: int, height: int, preprocessing: Preprocessing) -> tuple[int, int]:
     """Rounded as torchvision does for a square centre crop, and as timm does for its other modes."""
     down, across = (max(1, int(side / preprocessing.crop_pct + 1e-6)) for side in preprocessing.size)
@@ -70,12 +95,14 @@ def _resized(width: int, height: int, preprocessing: Preprocessing) -> tuple[int
         return across, down
     if preprocessing.resizing == "center" and (across == down or not preprocessing.crop_mode):
         return max(across, width * down // height), max(down, height * across // width)
-    ratio = (max if preprocessing.resizing == "border" else min)(width / across, height / down)
+    ratio = (max if preprocessing.pads else min)(width / across, height / down)
     return max(1, round(width / ratio)), max(1, round(height / ratio))
 
 
 def padding(preprocessing: Preprocessing) -> tuple[int, ...]:
     """The colour around an image that does not fill the input, grey or RGB: the mean for a border."""
+    if preprocessing.resizing == "letterbox":
+        return (LETTERBOX_GREY,) * preprocessing.channels
     mean = preprocessing.mean[::-1] if preprocessing.bgr else preprocessing.mean
     return tuple(min(max(round(255 * m), 0), 255) if preprocessing.resizing == "border" else 0 for m in mean)
 

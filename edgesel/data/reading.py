@@ -6,6 +6,7 @@ from typing import Any
 
 from edgesel.core.errors import InputError
 from edgesel.core.task_names import TaskName
+from edgesel.data.boxes.layouts import read_boxes
 from edgesel.data.cifar import cifar_batches, read_cifar
 from edgesel.data.dataset import Data, Kind
 from edgesel.data.expectation import WITHOUT_LABELS, Expectation
@@ -27,6 +28,7 @@ def open_data(
     classes: int | None = None,
     task: TaskName | None = None,
     own_metric: bool = False,
+    may_detect: bool = False,
 ) -> Data:
     """Index a path, a Dataset, a DataLoader, or a dict of Datasets or DataLoaders under train, val and test.
 
@@ -36,7 +38,7 @@ def open_data(
     """
     if isinstance(data, Data):
         return data
-    model = Expectation(class_names, classes or len(class_names or ()) or None, task, own_metric)
+    model = Expectation(class_names, classes or len(class_names or ()) or None, task, own_metric, may_detect)
     if isinstance(data, str | os.PathLike):
         found = _read_path(Path(data).expanduser(), model)
     else:
@@ -72,6 +74,8 @@ def open_data(
 def _read_path(path: Path, model: Expectation) -> Found:
     if not path.exists():
         raise InputError(f"There is no data at {path}. Check the path given to --data.")
+    if found := read_boxes(path, model):
+        return found
     if path.is_dir():
         for folder in (path, path / "raw"):  # torchvision keeps its downloads under raw/
             if idx_files(folder):
@@ -84,7 +88,7 @@ def _read_path(path: Path, model: Expectation) -> Found:
     if IDX_NAME.fullmatch(path.name):
         return read_idx(path)
     raise InputError(
-        f"Cannot read {path} as data. Pass a folder, an .npz file or a CSV. "
+        f"Cannot read {path} as data. Pass a folder, a data.yaml, COCO JSON, an .npz file or a CSV. "
         "Unpack an archive first, and save a spreadsheet as CSV."
     )
 

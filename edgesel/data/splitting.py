@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from edgesel.core.boxes import CLASS
 from edgesel.core.errors import InputError
 from edgesel.data.dataset import Kind
 from edgesel.data.holdout import hold_out
@@ -46,6 +47,10 @@ def complete_splits(
 def _strata(split: ImageSplit, kind: Kind) -> np.ndarray:
     if kind == "multilabel" and split.values is not None:
         return strata_of(split.values > 0)
+    if kind == "boxes" and split.boxes is not None:
+        present = [split.boxes[row][:, CLASS].astype(int) for row in split.rows]
+        counts = np.bincount(np.concatenate(present))
+        return np.array([own[counts[own].argmin()] if len(own) else len(counts) for own in present])
     return np.zeros(len(split), np.int64) if split.labels is None else split.labels
 
 

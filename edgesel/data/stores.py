@@ -61,6 +61,10 @@ class Store(ABC):
             return 0
         return first.width * first.height
 
+    def size(self, row: int) -> tuple[int, int]:
+        """Its width and height."""
+        return self.open(row).size
+
     def target(self, row: int) -> Any:
         """What a user's metric gets for an example that has no label or mask."""
         return self.name(row)
@@ -112,6 +116,9 @@ class FileStore(Store):
         return pixels.decode(
             self.name(row), self.contents[row] if self.contents else None, least_side=least_side
         )
+
+    def size(self, row: int) -> tuple[int, int]:
+        return pixels.upright_size(self.name(row), self.contents[row] if self.contents else None)
 
     def packed(self, rows: np.ndarray) -> FileStore:
         paths, contents = [self.name(row) for row in rows.tolist()], []

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgesel.core.errors import InputError
+from edgesel.data.boxes.classes import settle_boxes
 from edgesel.data.classes import canonical, listed, settle_labels, settle_masks
 from edgesel.data.dataset import Kind
 from edgesel.data.expectation import WITHOUT_LABELS, Expectation
@@ -16,12 +17,17 @@ STRAY_SHARE = 0.02  # fewer odd values than this are typing errors, rather than 
 def settle_targets(found: Found, model: Expectation) -> tuple[Kind, list[str] | None]:
     """Leaves labels, values or masks in each split. Returns the kind, and a name per class or column."""
     splits = list(found.splits.values())
-    if splits[0].masks is not None:
-        if model.task not in (None, "masks"):
-            raise InputError(f"The data has masks, so it does not suit --task {model.task}. Leave that out.")
+    form = splits[0].form
+    if form != "labels" and model.task not in (None, form):
+        raise InputError(f"The data has {form}, so it does not suit --task {model.task}. Leave that out.")
+    if form == "masks":
         return "masks", settle_masks(found, model.names, model.width)
-    if model.task == "masks":
-        raise InputError("The data has labels for whole images, and no masks. Leave out --task masks.")
+    if form == "boxes":
+        return "boxes", settle_boxes(found, model)
+    if model.task in ("masks", "boxes"):
+        raise InputError(
+            f"The data has labels for whole images, and no {model.task}. Leave out --task {model.task}."
+        )
     table = _table(found, model)
     kind = model.task or _kind_of(table, found, model)
     if kind == "regression":

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from edgesel.core.errors import InputError
+from edgesel.graph.activations import activation_blocks
 from edgesel.graph.branches import Branch, find_branches
 from edgesel.graph.network import Network
 from edgesel.graph.nodes import layer_name
@@ -76,6 +77,10 @@ class Channels:
     @cached_property
     def branches(self) -> list[Branch]:
         return find_branches(self.network)
+
+    @cached_property
+    def activations(self) -> dict[str, frozenset[str]]:
+        return activation_blocks(self.network.graph)
 
     def everything(self) -> np.ndarray:
         return np.ones(self.count, bool)

@@ -50,6 +50,11 @@ class Network(nn.Module):
     def weights(self) -> dict[str, Tensor]:
         return {name: getattr(self.store, _key(name)) for name in self.names}
 
+    def share(self, weights: dict[str, Tensor]) -> None:
+        """Hold these very tensors, in place of its copies."""
+        for name, weight in weights.items():
+            setattr(self.store, _key(name), weight)
+
     @property
     def size(self) -> int:
         return sum(parameter.numel() for parameter in self.parameters())

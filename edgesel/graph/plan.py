@@ -11,6 +11,7 @@ class Plan(BaseModel, frozen=True):
     version: int = 1
     kept: dict[str, list[int]] = {}  # output channels of each layer that shrinks, numbered as in the original
     dropped: list[str] = []  # residual branches, each named after its last layer
+    rectified: list[str] = []  # blocks of activations that become ReLUs, each named after its first layer
     size: tuple[int, int] | None = None  # None keeps the original's
     frame: tuple[int, int] | None = None  # a larger input, of which the network reads the middle `size`
     precision: Precision = "fp32"

@@ -2,7 +2,8 @@
 
 import hashlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 
 from edgesel.core.errors import InputError
 from edgesel.graph.channels import Channels
+from edgesel.graph.ladders import plain_ladder
 from edgesel.graph.network import Network
 from edgesel.graph.nodes import Graph
 from edgesel.graph.plan import Plan, Precision
@@ -19,8 +21,7 @@ from edgesel.graph.surgery import prune
 from edgesel.graph.workload import Workload
 
 Size = tuple[int, int] | None  # None is the original's
-SMALLEST_SHARE, SMALLEST_SIDE = 1 / 7, 8
-SPREAD, MOST_REFUSED = 8, 4
+SPREAD, DENSE_SPREAD, MOST_REFUSED = 8, 3, 4
 MOST_WIDTHS, FINEST_STEP = 32, 4
 
 
@@ -29,21 +30,36 @@ class Shape(BaseModel, frozen=True):
 
     widths: tuple[int, ...]
     dropped: tuple[str, ...] = ()
+    rectified: tuple[str, ...] = ()
     size: Size = None
     precision: Precision = "fp32"
 
 
+@dataclass(frozen=True)
+class Capture:
+    """What differs in the original at another size."""
+
+    graph: Graph
+    constants: dict[str, Tensor]  # such as the centres of a detector's cells
+
+
 class Space:
     def __init__(
-        self, channels: Channels, recapture: Callable[[tuple[int, int]], Network] | None = None
+        self,
+        channels: Channels,
+        recapture: Callable[[tuple[int, int]], Network] | None = None,
+        dense_sizes: Sequence[tuple[int, int]] | None = None,
+        rectify: bool = False,
     ) -> None:
-        """Without `recapture`, the input size is fixed."""
-        self.channels, self._recapture = channels, recapture
+        """Without `recapture`, the input size is fixed. At `dense_sizes`, the first output shrinks too."""
+        self.channels, self._recapture, self.dense_sizes = channels, recapture, dense_sizes
         self._at: dict[Size, Channels | None] = {None: channels}
+        self._sized = set[str]()  # the constants that depend on the size
         self._any_size = False  # whether a capture at another size has given the same nodes
         self._workloads: dict[Size, Workload] = {}
         self.whole = Shape(widths=tuple(len(group) for group in channels.groups))
         self.branches = [branch.name for branch in channels.branches]
+        self.rectifiable = list(channels.activations) * rectify
 
     @cached_property
     def signature(self) -> str:
@@ -58,16 +74,7 @@ class Space:
         preprocessing = self.channels.network.card.preprocessing
         if not self._recapture or not preprocessing:
             return [None]
-        side = short = min(preprocessing.size)
-        sides = []
-        while short > max(SMALLEST_SIDE, side * SMALLEST_SHARE):
-            step = 2 ** max(1, min((side // 16).bit_length() - 1, (short - 1).bit_length() - 4))
-            sides.append(short := (short - 1) // step * step)
-        height, width = preprocessing.size
-        return [
-            None,
-            *((2 * round(height * short / side / 2), 2 * round(width * short / side / 2)) for short in sides),
-        ]
+        return [None, *(plain_ladder(preprocessing.size) if self.dense_sizes is None else self.dense_sizes)]
 
     def sizes(self, start: Size = None, least_area: float = 0.0, most: int = 1000) -> list[Size]:
         """`start` and smaller sizes that the model accepts, spread down to a share of its area."""
@@ -79,7 +86,7 @@ class Space:
 
     def spread_of_sizes(self) -> list[Size]:
         """A few from the largest to the smallest, for timing probes: each may cost a capture."""
-        return self.sizes(most=SPREAD)
+        return self.sizes(most=SPREAD if self.dense_sizes is None else DENSE_SPREAD)
 
     def area(self, size: Size) -> float:
         """As a share of the original's."""
@@ -95,10 +102,12 @@ class Space:
             original = self.channels.network.graph
             try:
                 if self._any_size:
-                    self.adopt(size, original.taking(size))
+                    self.adopt(size, Capture(original.taking(size), {}))
                 else:
                     found = self._note(size, self._recapture(size))
-                    self._any_size = bool(found and found.network.graph.nodes == original.nodes)
+                    self._any_size = bool(
+                        found and not self._sized and found.network.graph.nodes == original.nodes
+                    )
             except torch.OutOfMemoryError:
                 raise
             except InputError, RuntimeError:
@@ -107,16 +116,28 @@ class Space:
                 self._recapture = None  # the model has one size written into it
         return self._at.get(size) is not None
 
-    def adopt(self, size: Size, graph: Graph) -> None:
-        """Learn a size from its graph, with no capture."""
+    def captured(self, size: Size) -> Capture:
+        network = self.at(size).network
+        return Capture(network.graph, {name: network.weights[name] for name in self._sized})
+
+    def adopt(self, size: Size, capture: Capture) -> None:
+        """Learn a size that was captured elsewhere."""
         if size and size not in self._at:
             original = self.channels.network
-            self._note(size, Network(graph, original.weights, original.card.at(size)))
+            self._note(
+                size, Network(capture.graph, original.weights | capture.constants, original.card.at(size))
+            )
 
     def _note(self, size: Size, network: Network) -> Channels | None:
-        found = Channels(network, self.channels.distrusted)
-        self._at[size] = found if _interchangeable(self.channels, found) else None
-        network.store = self.channels.network.store  # one copy of the weights serves every size
+        found, original = Channels(network, self.channels.distrusted), self.channels.network
+        dense, self._at[size] = self.dense_sizes is not None, None
+        if _outline(found, dense) == _outline(self.channels, dense):
+            ours, theirs = network.weights, original.weights
+            constants = (name for name, weight in ours.items() if not isinstance(weight, nn.Parameter))
+            sized = {name for name in constants if not torch.equal(ours[name], theirs[name])}
+            if dense or not sized:
+                self._at[size], self._sized = found, self._sized | sized
+                network.share({name: theirs[name] for name in ours.keys() - sized})
         return self._at[size]
 
     def at(self, size: Size) -> Channels:
@@ -144,7 +165,8 @@ class Space:
     def build(
         self, plan: Plan, weights: dict[str, Tensor] | None = None, held: Plan | None = None
     ) -> Network:
-        return prune(self.at(plan.size), plan, weights, held)
+        constants = self.captured(plan.size).constants
+        return prune(self.at(plan.size), plan, weights and weights | constants, held)
 
     def any_of(self, shape: Shape) -> Network:
         """A network of this shape, for timing: it keeps the first channels of each group."""
@@ -152,31 +174,36 @@ class Space:
         for group, width in zip(self.channels.groups, shape.widths, strict=True):
             keep[group.tokens[width:]] = False
         kept = self.channels.plan(keep).kept
-        return self.build(Plan(kept=kept, dropped=list(shape.dropped), size=shape.size))
+        return self.build(
+            Plan(kept=kept, dropped=list(shape.dropped), rectified=list(shape.rectified), size=shape.size)
+        )
 
     def shape(self, plan: Plan) -> Shape:
         keep = self.channels.mask(plan)
         widths = tuple(int(keep[group.tokens].sum()) for group in self.channels.groups)
-        return Shape(widths=widths, dropped=tuple(plan.dropped), size=plan.size, precision=plan.precision)
-
-
-def _interchangeable(first: Channels, second: Channels) -> bool:
-    """Whether plans and trained weights carry over from one capture to the other."""
-
-    def outline(channels: Channels) -> tuple:
-        network = channels.network
-        return (
-            [(name, weight.shape) for name, weight in network.weights.items()],
-            [(layer.name, layer.reads[1:]) for layer in network.graph.layers],
-            [
-                (group.name, channels.outputs[group.layers[0]].tolist(), group.tokens.tolist())
-                for group in channels.groups
-            ],
-            [branch.name for branch in channels.branches],
-            [network.examples[name].shape for name in network.graph.results],
+        return Shape(
+            widths=widths,
+            dropped=tuple(plan.dropped),
+            rectified=tuple(plan.rectified),
+            size=plan.size,
+            precision=plan.precision,
         )
 
-    pairs = zip(first.network.weights.values(), second.network.weights.values(), strict=True)
-    return outline(first) == outline(second) and all(
-        isinstance(a, nn.Parameter) or torch.equal(a, b) for a, b in pairs
+
+def _outline(channels: Channels, dense: bool) -> tuple:
+    """What must be equal for plans and trained weights to carry over from one capture to another."""
+    network = channels.network
+    first, *others = (network.examples[name].shape for name in network.graph.results)
+    return (
+        [
+            (name, weight.shape if isinstance(weight, nn.Parameter) else None)
+            for name, weight in network.weights.items()
+        ],
+        [(layer.name, layer.reads[1:]) for layer in network.graph.layers],
+        [
+            (group.name, channels.outputs[group.layers[0]].tolist(), group.tokens.tolist())
+            for group in channels.groups
+        ],
+        [branch.name for branch in channels.branches],
+        [first[:2] if dense else first, *others],
     )

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,6 +45,7 @@ class Statistics:
     # By tensor, for readers that cannot be repaired: what silencing each channel would cost.
     channel_costs: dict[str, Tensor] = field(default_factory=dict)
     pooled: dict[str, Tensor] = field(default_factory=dict)  # by tensor: (images, channels)
+    relu_costs: dict[str, float] = field(default_factory=dict)  # by activation
 
 
 def repairable(network: Network, layer: Node) -> bool:
@@ -79,6 +80,7 @@ def gather(
     batches: Iterable[Sequence[Tensor]],
     images: int,
     jitter: Callable[[list[Tensor]], Tensor],
+    activations: Collection[str] = (),
 ) -> Statistics:
     """`network` is the original or a pruned descendant, and `batches` hold `images` images in all."""
     graph, weights = network.graph, network.weights
@@ -94,6 +96,7 @@ def gather(
     read = plain | {layer.source for layer in dense.values() if layer.source in channels.layouts}
     rows: dict[tuple[str, str], list[Tensor]] = defaultdict(list)
     watched: dict[str, Tensor] = {}
+    relu_changes: dict[str, Tensor] = {}
 
     def quota(width: int, taps: int = 1) -> int:
         return math.ceil(
@@ -113,7 +116,12 @@ def gather(
         for key in {"weight", "bias"} & args.keys() if node.kind in LAYERS else ():
             args[key] = None if args[key] is None else args[key].detach()
         result = execute(node, args)
-        if node.name in dense or node.name in plain:
+        if node.name in activations and node.kind != "relu" and result.ndim == 4:
+            change = args["self"].detach().relu() - result.detach()
+            relu_changes[node.name] = change.sub_(
+                change.mean((0, 2, 3), keepdim=True)
+            )  # repair restores means
+        if node.name in dense or node.name in plain or node.name in relu_changes:
             watched[node.name] = result if result.requires_grad else result.requires_grad_()
         if node.name in read and result.shape[0] % len(inputs[0]) == 0 and channels.layouts[node.name].axis:
             values = by_channel(node.name, result)
@@ -136,6 +144,10 @@ def gather(
                 rows["gradients", name].append(
                     _sample(table, table.ndim - 1, quota(table.shape[-1])) * positions**0.5
                 )
+            if name in relu_changes:
+                rows["relu", name].append(
+                    (relu_changes[name] * gradient).sum(1).square().sum() / (2 * images)
+                )
             if name in plain:
                 value, gradient = (by_channel(name, x).flatten(0, -2).float() for x in (value, gradient))
                 rows["costs", name].append((value * gradient).square().sum(0, keepdim=True) / (2 * images))
@@ -150,6 +162,7 @@ def gather(
         },
         {name: torch.cat(parts).sum(0) for (kind, name), parts in rows.items() if kind == "costs"},
         {name: torch.cat(parts) for (kind, name), parts in rows.items() if kind == "pooled"},
+        {name: float(sum(parts)) for (kind, name), parts in rows.items() if kind == "relu"},
     )
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from edgesel.core.errors import InputError
+from edgesel.graph.activations import with_relu
 from edgesel.graph.branches import without
 from edgesel.graph.channels import Channels
 from edgesel.graph.network import Network, like
@@ -33,6 +34,7 @@ def prune(
     dropped = [branch for branch in channels.branches if branch.name in plan.dropped] if plan.dropped else []
     if unknown := set(plan.dropped) - {branch.name for branch in dropped}:
         raise InputError(f"The plan drops {min(unknown)}, which ends no residual branch of this model.")
+    graph = with_relu(graph, {node for block in plan.rectified for node in channels.activations[block]})
     graph, card = without(graph, dropped), channels.network.card
     if plan.frame:
         graph, card = _framed(graph, plan.frame), card.at(plan.frame)

@@ -51,10 +51,11 @@ class Workload:
         self._other_kinds = np.array([_other_kind(node) for node in others], str)[:, None] == np.array(
             OTHER_KINDS
         )
+        parts = [*(branch.nodes for branch in channels.branches), *channels.activations.values()]
         self._layer_branches, self._other_branches = (
-            np.array(
-                [[node.name in branch.nodes for node in nodes] for branch in channels.branches], float
-            ).reshape(-1 if nodes else len(channels.branches), len(nodes))
+            np.array([[node.name in part for node in nodes] for part in parts], float).reshape(
+                len(parts), len(nodes)
+            )
             for nodes in (self.layers, others)
         )
 
@@ -107,7 +108,7 @@ class Workload:
         return "first" if inputs < 4 else "dense" if self._taps[index] > 1 else "pointwise"
 
     def present(self, dropped: np.ndarray) -> np.ndarray:
-        """(candidates, layers), from (candidates, branches)."""
+        """(candidates, layers), from a flag for each branch and each block of activations."""
         return dropped @ self._layer_branches == 0
 
     def parameters(self, widths: np.ndarray, dropped: np.ndarray) -> np.ndarray:

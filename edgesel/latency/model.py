@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import BaseModel
 from scipy.optimize import nnls
 
-from edgesel.graph.plan import Precision
+from edgesel.graph.plan import Plan, Precision
 from edgesel.graph.space import Shape, Size, Space
 from edgesel.targets.device import Device
 
@@ -41,9 +41,18 @@ def step_shapes(space: Space, precision: Precision, size: Size) -> list[Shape]:
     ]
 
 
+def dropped_flags(space: Space, shapes: Sequence[Shape | Plan]) -> np.ndarray:
+    """For each residual branch, then for each block of activations."""
+    rows = (
+        [name in each.dropped for name in space.branches]
+        + [name in each.rectified for name in space.channels.activations]
+        for each in shapes
+    )
+    return np.array(list(rows), float)
+
+
 def genes(space: Space, shapes: Sequence[Shape]) -> tuple[np.ndarray, np.ndarray]:
-    dropped = [[name in shape.dropped for name in space.branches] for shape in shapes]
-    return np.array([shape.widths for shape in shapes], float), np.array(dropped, float)
+    return np.array([shape.widths for shape in shapes], float), dropped_flags(space, shapes)
 
 
 class LatencyModel:

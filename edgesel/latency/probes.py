@@ -46,9 +46,11 @@ def random_shapes(
             for options, share in zip(choices, shares, strict=True)
         ]
         dropped = [name for name in space.branches if random.random() < sparsity]
+        share = random.random() if space.rectifiable else 0
         yield Shape(
             widths=tuple(widths),
             dropped=tuple(dropped),
+            rectified=tuple(name for name in space.rectifiable if random.random() < share),
             size=sizes[int(random.integers(len(sizes)))],
             precision=precision,
         )
@@ -118,7 +120,10 @@ def refuse_impossible_time(
     """Before the budget is spent on it."""
     space = latency.space
     widths, size = tuple(int(choices[0]) for choices in space.widths(FINEST_STEP)), space.sizes(most=2)[-1]
-    shapes = [Shape(widths=widths, dropped=tuple(space.branches), size=size, precision=p) for p in precisions]
+    smallest = Shape(
+        widths=widths, dropped=tuple(space.branches), rectified=tuple(space.rectifiable), size=size
+    )
+    shapes = [smallest.model_copy(update={"precision": precision}) for precision in precisions]
     least = min(time_shapes(latency, target, shapes) if target else map(latency.predict, shapes))
     if limit < UNREACHABLE * least:
         raise InputError(

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from edgesel.core.breakdown import Part
 from edgesel.measures.per_class import LUCK, ClassDrops, Z, ratio_drops
 from edgesel.measures.ratios import mean_ratio, paired_error, ratios
 
@@ -86,6 +87,10 @@ class Measure(ABC):
         terms = self.terms(before), self.terms(after)
         return [ratio_drops("agreement" if self.agreement else self.title, *terms, weights)]
 
+    def companion(self, before: np.ndarray, after: np.ndarray) -> Part | None:
+        """A second total that the field reports. It is held to no limit."""
+        return None
+
     def image_scores(self, rows: np.ndarray) -> np.ndarray:
         terms = self.terms(rows)
         usual = terms[:, 1].mean(0, dtype=np.float64)
@@ -101,6 +106,10 @@ class Measure(ABC):
 
     def label(self, row: np.ndarray, names: Sequence[str]) -> str | None:
         return None
+
+    def outlines(self, row: np.ndarray) -> list[list[float]]:
+        """The corners of the boxes to draw on its image."""
+        return []
 
     def logits(self, output: np.ndarray) -> np.ndarray:
         """A float32 copy in which a lone score changes class at 0."""

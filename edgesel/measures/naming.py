@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from edgesel.core.task_names import TaskName
+from edgesel.measures.boxes import MeanAP
 from edgesel.measures.classes import Accuracy
 from edgesel.measures.masks import MeanIoU
 from edgesel.measures.measure import Measure
@@ -22,6 +23,8 @@ def measure_for(
             return F1(not labelled, threshold)
         case "masks":
             return MeanIoU(not labelled, threshold, max(2, width))
+        case "boxes":
+            return MeanAP(not labelled, classes=width - 4)
         case "regression" if labelled:
             return ExplainedVariance()
     return OutputAgreement()
@@ -39,6 +42,8 @@ def fits(task: TaskName, shape: Sequence[int], names: Sequence[str] | None) -> b
             return not dense and (names is None or max(2, width) == len(names))
         case "masks":
             return dense and len(shape) == 4 and (names is None or max(2, width) >= len(names))
+        case "boxes":
+            return len(shape) == 3 and width > 4 and (names is None or width == 4 + len(names))
         case "multilabel":
             return not dense and (names is None or width == len(names))
         case "regression":

@@ -54,6 +54,7 @@ def summarise(
     return Breakdown(
         worst_class=max(worst, key=lambda each: each.drop),
         riskiest_class=max(risks, key=lambda each: each.cautious_drop),
+        companion=measure.companion(*rows),
         class_mean_drop=mean,
         cautious_class_mean_drop=max(mean, float(alone[0].smoothed.mean())),
     )

@@ -24,7 +24,7 @@ SAVE_AGAIN = "Save the weights with torch.save(model.state_dict(), path), or as 
 def load_checkpoint(module: nn.Module, path: Path) -> list[str]:
     """Fills every weight of `module` from the file, or raises. Returns notes for the user."""
     notes: list[str] = []
-    saved = _state_in(_read(path), path, notes)
+    saved = _state_in(read_checkpoint(path), path, notes)
     saved = {key.replace("_orig_mod.", ""): tensor for key, tensor in saved.items()}  # from torch.compile
     wanted = module.state_dict(keep_vars=True)
     prefix = _prefix(saved, wanted, path)
@@ -47,7 +47,7 @@ def load_checkpoint(module: nn.Module, path: Path) -> list[str]:
     return notes
 
 
-def _read(path: Path) -> Any:
+def read_checkpoint(path: Path) -> Any:
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the path given to --weights.")
     refuse_program_file(path)

@@ -15,7 +15,7 @@ Size = int | str | Sequence[int]
 Numbers = float | str | Sequence[float]
 
 DEFAULTS = {"size": (224, 224), "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
-INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos")
+INTERPOLATIONS = ("nearest", "linear", "bilinear", "bicubic", "lanczos")
 LARGEST_SQUARE = 2048  # above it, the first checks alone take minutes and gigabytes
 
 

@@ -25,6 +25,8 @@ from edgesel.models.input_format import (
 )
 from edgesel.models.programs import refuse_program, refuse_program_file
 from edgesel.models.trained_file import is_trained, read_record
+from edgesel.models.yolo import load_yolo
+from edgesel.models.yolo_checkpoint import is_yolo_checkpoint
 from edgesel.models.zoos import ZOOS, build_stock
 
 WEIGHT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".tar")
@@ -104,8 +106,12 @@ def _build(
     place, _, name = spec.partition(":")
     if place in ZOOS:
         return build_stock(place, name, download=not has_weights, trained=trained, notes=notes)
-    refuse_program_file(Path(os.path.expanduser(spec)))
+    refuse_program_file(path := Path(os.path.expanduser(spec)))
+    if is_yolo_checkpoint(path):
+        return load_yolo(path)
     if spec.lower().endswith(WEIGHT_SUFFIXES):
+        if not path.is_file() and path.suffix == ".pt":
+            raise InputError(f"There is no file {spec}. Check the path; a checkpoint is never downloaded.")
         raise InputError(
             f"{spec} is a checkpoint, which does not say how to build the model. Name the architecture too: "
             f"timm:NAME --weights {spec}, or FILE.py:FACTORY --weights {spec}."
@@ -134,6 +140,9 @@ def _build(
 
 
 def _unwrap(module: nn.Module) -> nn.Module:
+    if type(module).__module__.startswith(("ultralytics.models.", "ultralytics.engine.")):
+        # Its eval() would start a training.
+        raise InputError('Pass the path of the checkpoint, such as "best.pt", in place of the YOLO object.')
     refuse_program(module)
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return _unwrap(module.module)

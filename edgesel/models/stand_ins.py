@@ -5,12 +5,18 @@ from typing import Any
 
 
 class Inert:
+    """Holds what was saved, and does nothing with it."""
+
+    origin: str
+    state: Any = None
+
     def __init__(self, *arguments: Any) -> None:
         pass
 
     def __setstate__(self, state: Any) -> None:
-        pass
+        self.state = state
 
 
 def stand_in(name: str) -> type:
-    return OrderedDict if name.endswith("Dict") else Inert
+    is_mapping = name.endswith("Dict") and not name.startswith("torch.nn.")
+    return OrderedDict if is_mapping else type("Inert", (Inert,), {"origin": name})

@@ -21,7 +21,7 @@ from edgesel.training.muon import Muon
 BATCH_SIZE, DENSE_BATCH_SIZE = 32, 4  # a dense output is thousands of examples an image
 VECTOR_SIZE = 0.3  # of biases and gains, which often start at zero
 TEMPERING = (0.02, 3.0)
-LIGHT_RATE = 3e-4
+LIGHT_RATE, HIGHEST_FOLDED_RATE = 3e-4, 2.5e-3
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,8 @@ RECIPES = (
 
 def distil(network: Network, teacher: TeacherCache, recipe: Recipe, done: Callable[[int], float]) -> Network:
     """A trained copy. `done(images seen)` says what share of the training has passed."""
+    if teacher.task.name == "boxes":  # its batches are too small for BatchNorm to pay
+        recipe = Recipe(min(recipe.rate, HIGHEST_FOLDED_RATE), False)
     return with_smaller_batches(lambda: _distilled(network, teacher, recipe, done))
 
 

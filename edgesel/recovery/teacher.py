@@ -216,7 +216,9 @@ def sample_size(network: Network, wanted: int) -> int:
 
 def images_to_judge(network: Network) -> int:
     """Enough to rank channels or compare two networks, in a second or two."""
-    return int(np.clip(JUDGED_VALUES // math.prod(network.graph.inputs[0].shape), 64, 768))
+    images = JUDGED_VALUES // math.prod(network.graph.inputs[0].shape)
+    # Each image of a dense output is thousands of examples.
+    return int(np.clip(images // 2, 16, 768) if network.has_dense_output else np.clip(images, 64, 768))
 
 
 def batch_size_for(network: Network) -> int:

@@ -34,7 +34,8 @@ class ChangedImage:
     gain: float
     before: str
     after: str
-    label: str | None = None
+    label: str | None
+    outlines: dict[str, list[list[float]]]  # before and after
 
 
 @dataclass(frozen=True)
@@ -144,6 +145,16 @@ class Candidate:
         before, after = (measure.predictions(rows, places, self.names) for rows in (self.before, self.after))
         labels = [None if measure.agreement else measure.label(self.before[at], self.names) for at in places]
         return [
-            ChangedImage(pictures[place], self.gains[place], was, now, label)
+            ChangedImage(
+                pictures[place],
+                self.gains[place],
+                was,
+                now,
+                label,
+                {
+                    "before": measure.outlines(self.before[place]),
+                    "after": measure.outlines(self.after[place]),
+                },
+            )
             for place, was, now, label in zip(places, before, after, labels, strict=True)
         ]

@@ -35,6 +35,8 @@ def accuracy_of(run: Run, entry: Entry) -> list[str]:
             f"and scores {score:.2f} ({spread}{images})."
         )
         parts = getattr(entry, f"{split}_breakdown") or Breakdown()
+        if part := parts.companion:
+            lines.append(f"Its {part.measure} on {split} is {part.after:.2f}, from {part.before:.2f}.")
         kind = {"multilabel": "label", "regression": "target", "outputs": "channel"}.get(
             run.manifest.task or "", "class"
         )

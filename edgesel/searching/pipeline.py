@@ -22,7 +22,7 @@ from edgesel.latency.probes import refuse_impossible_time, survey
 from edgesel.latency.profiles import cache_profile
 from edgesel.onnx_io.quantising import Quantiser
 from edgesel.onnx_io.running import Runtime
-from edgesel.recovery.teacher import TeacherCache
+from edgesel.recovery.detector_teacher import teacher_for
 from edgesel.runs.choosing import cost
 from edgesel.runs.folder import Run
 from edgesel.runs.model_files import stored_model
@@ -129,7 +129,7 @@ class Search:
         run.manifest.device = self.latency.profile.device
         keep_outline(run, job.channels, val.split)
         seed = goal.seed + len(run.entries)  # a resumed run draws other views
-        teacher = TeacherCache(job.original, job.task, division.train, seed, division.strata)
+        teacher = teacher_for(job.space, job.task, division.train, seed, division.strata)
         return Builder(job.space, Converter(teacher, self.latency.profile.device.symmetric_int8), val)
 
     def _rescore(self, val: Evaluator) -> None:
@@ -190,7 +190,8 @@ class Search:
         steps = RealSteps(
             builder, executor, proposer, recorder, ladder if resizable else ladder[:1], deadline
         )
-        recipe = 2 if len(teacher.split) >= settings.plenty_of_images else 1
+        plenty = len(teacher.split) >= settings.plenty_of_images or self.job.task.name == "boxes"
+        recipe = 2 if plenty else 1
 
         def outcome(entry: Entry) -> Outcome:
             plan, loss = stored_plan(run, entry), precisions.get(entry.precision, 0)
@@ -204,7 +205,7 @@ class Search:
                     cost(run.entries[ORIGINAL], goal.minimize)[0] / cost(entry, goal.minimize)[0]
                 ),
                 shrinkage=space.shrinkage(plan.size),
-                pruned=bool(plan.kept or plan.dropped),
+                pruned=bool(plan.kept or plan.dropped or plan.rectified),
             )
 
         recorded = list(map(outcome, run.entries.values()))

@@ -122,7 +122,11 @@ class RealSteps:
     def _framed(self, start: Outcome, network: Network, held: Plan, plan: Plan) -> Plan:
         """A network that learns afresh can learn any scale, and is better off seeing everything."""
         space, teacher = self.builder.space, self.builder.converter.teacher
-        if self.recorder.run.manifest.options.get("crop") and not start.retrained:
+        if (
+            self.recorder.run.manifest.options.get("crop")
+            and not start.retrained
+            and space.dense_sizes is None
+        ):
             return plan.having(frame=best_frame(space, teacher, network, held, plan.size))
         return plan.having(frame=frame_for(space, held, plan.size, 0))
 
@@ -135,9 +139,8 @@ class RealSteps:
         seconds: float,
     ) -> list[Outcome | None]:
         space = self.builder.space
-        sizes = {held.size, *(plan.size for plan, _ in tries)} if isinstance(source, Parent) else set()
-        graphs = {size: space.at(size).network.graph for size in sizes}
-        requests = [Request(source, plan, RECIPES[recipe], seconds, graphs) for plan, recipe in tries]
+        captures = {size: space.captured(size) for size in {held.size, *(plan.size for plan, _ in tries)}}
+        requests = [Request(source, plan, RECIPES[recipe], seconds, captures) for plan, recipe in tries]
 
         def outcome(result: Candidate | Failure, recipe: int) -> Outcome | None:
             if isinstance(result, Failure):

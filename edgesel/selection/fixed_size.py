@@ -13,6 +13,7 @@ from edgesel.graph.network import Network
 from edgesel.graph.plan import Plan
 from edgesel.models.kernel_vae import KERNEL_LAYER, KERNELS, KernelVAE
 from edgesel.ranking.magnitude import magnitudes
+from edgesel.recovery.detector_teacher import teacher_for
 from edgesel.recovery.distillation import distil_for_epochs
 from edgesel.recovery.teacher import TeacherCache
 from edgesel.selection.channel_gains import forward_removals
@@ -63,7 +64,7 @@ class Selector:
 
     @cached_property
     def teacher(self) -> TeacherCache:
-        return TeacherCache(self.job.original, self.job.task, self.job.data.train, self.seed)
+        return teacher_for(self.job.space, self.job.task, self.job.data.train, self.seed)
 
     @cached_property
     def sensitivity(self) -> Sensitivity:

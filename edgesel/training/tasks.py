@@ -27,7 +27,7 @@ class Task(ABC):
         self, name: TaskName, measure: Measure, sample: Sequence[Tensor], metric: OwnMetric | None
     ) -> None:
         self.name, self.metric = name, metric
-        self.uses_labels = not measure.agreement and name != "masks"
+        self.uses_labels = not measure.agreement and name not in ("masks", "boxes")
         agreements = [OutputAgreement.fitted(output.numpy()) for output in sample]
         self.spreads = [
             torch.from_numpy(a.spreads(y.numpy())) for a, y in zip(agreements, sample, strict=True)
@@ -41,7 +41,7 @@ class Task(ABC):
     @property
     def has_classes(self) -> bool:
         """Whether single classes are held to a limit. Under a user's metric, only labelled ones are."""
-        return self.name in ("classes", "multilabel", "masks") and not (
+        return self.name in ("classes", "multilabel", "masks", "boxes") and not (
             self.metric and self.measure.agreement
         )
 
@@ -146,6 +146,8 @@ class Classes(OfLogits):
     def first_loss(
         self, output: Tensor, taught: Tensor, labels: Tensor | None, gain: Tensor | float
     ) -> Tensor:
+        if output.shape != taught.shape:  # a segmenter on a smaller input
+            output = F.interpolate(output, taught.shape[2:], mode="bilinear")
         logits, target = self.logits(output) * gain, self.logits(taught)
         ours, theirs = (F.log_softmax(scores / self.temperature, 1) for scores in (logits, target))
         loss = (theirs.exp() * (theirs - ours)).sum(1).mean()
@@ -219,15 +221,6 @@ class Values(Task):
 
     def still_true(self, labels: Tensor, taught: Tensor, moved: Tensor) -> Tensor:
         return labels.masked_fill(moved[:, None], torch.nan)  # it may be a position
-
-
-TASKS: dict[TaskName, type[Task]] = {
-    "classes": Classes,
-    "masks": Classes,
-    "multilabel": Labels,
-    "regression": Values,
-    "outputs": Values,
-}
 
 
 def _floats(outputs: Sequence[Tensor]) -> list[int]:

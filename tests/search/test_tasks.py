@@ -50,7 +50,28 @@ def test_a_segmenter_is_scored_by_miou_without_the_ignored_label(tmp_path):
         pytest.approx(100 * np.mean(ious), abs=0.01),
     )
     assert result.chosen.parameters < result.original.parameters and result.chosen.val_drop <= 5
-    assert {entry.input_size for entry in result.front} == {(SIDE, SIDE)}
+
+
+def test_a_segmenter_on_a_smaller_input_is_still_scored_on_whole_masks(tmp_path):
+    for seed, split in enumerate(("train", "val")):
+        for part, pictures in zip(("images", "masks"), draw(120, seed)[::2], strict=True):
+            save_all(tmp_path / "data" / split / part, pictures)
+    model = trained(segmenter, *draw(160, 0)[::2])
+    result = edgesel.search(model, tmp_path / "data", budget="10s", max_drop=15, output=tmp_path / "run")
+    file, (images, _, masks) = edgesel.export(result, tmp_path / "model.onnx").path, draw(120, 1)
+    session, size = onnxruntime.InferenceSession(file), result.chosen.input_size
+    assert size[0] < SIDE
+
+    def predicted(image):
+        small = np.array(Image.fromarray(image).resize(size, Image.BILINEAR))
+        mask = session.run(None, {"input": normalised(small[None]).numpy()})[0][0].argmax(0)
+        return np.array(Image.fromarray(mask.astype(np.uint8)).resize((SIDE, SIDE), Image.NEAREST))
+
+    found = np.stack(list(map(predicted, images)))
+    ious = [((found == c) & (masks == c)).sum() / ((found == c) | (masks == c)).sum() for c in (0, 1)]
+    assert result.chosen.val_accuracy == pytest.approx(100 * np.mean(ious), abs=0.3)
+    scored = edgesel.bench(file, data=tmp_path / "data", seconds=0.1).models[0].accuracy
+    assert scored == pytest.approx(result.chosen.val_accuracy, abs=0.01)
 
 
 def test_a_detector_goes_through_a_search_on_unlabelled_images(tmp_path):

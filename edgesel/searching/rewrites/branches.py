@@ -1,7 +1,5 @@
 """Fewer residual branches."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from edgesel.graph.plan import Plan
@@ -23,7 +21,7 @@ class Branches(Rewrite):
         self.starts, self.gradual = self.lower[None], len(self.names)
 
     def shaped(self, genes: np.ndarray, shapes: Shapes) -> Shapes:
-        return replace(shapes, dropped=genes.astype(float))
+        return shapes.dropping(0, genes)
 
     def harm(self, genes: np.ndarray, shapes: Shapes) -> np.ndarray:
         return (genes - self.lower) @ self.costs

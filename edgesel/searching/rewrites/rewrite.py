@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -32,9 +32,14 @@ class Shapes:
     """A population as the latency model reads it: a row for each member."""
 
     widths: np.ndarray
-    dropped: np.ndarray
+    dropped: np.ndarray  # residual branches, then blocks of activations
     sizes: np.ndarray  # places in the space's ladder
     precisions: np.ndarray  # places among the context's precisions
+
+    def dropping(self, start: int, flags: np.ndarray) -> Shapes:
+        dropped = self.dropped.copy()
+        dropped[:, start : start + flags.shape[1]] = flags
+        return replace(self, dropped=dropped)
 
 
 class Rewrite(ABC):

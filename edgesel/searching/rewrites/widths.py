@@ -7,6 +7,7 @@ import numpy as np
 
 from edgesel.graph.nodes import layer_name
 from edgesel.graph.plan import Plan
+from edgesel.latency.model import dropped_flags
 from edgesel.ranking.orders import Criterion
 from edgesel.searching.rewrites.rewrite import Context, Rewrite, Shapes
 
@@ -45,7 +46,7 @@ class Widths(Rewrite):
     def applied(self, genes: np.ndarray, plan: Plan) -> Plan:
         context, widths = self.context, self.widths[self.groups, genes[: self.gradual]]
         criteria = [self.criteria[gene] for gene in genes[self.gradual :]]
-        present = self._present(np.isin(context.space.branches, plan.dropped)[None].astype(float))[0]
+        present = self._present(dropped_flags(context.space, [plan]))[0]
         removed_by, channels = dict(plan.removed_by), context.space.channels
         for at in np.flatnonzero(present & (widths < context.parent.widths)):
             name, count = channels.groups[at].name, int(context.parent.widths[at] - widths[at])

@@ -1,0 +1,1 @@
+"""Readers of labelled boxes: YOLO, COCO and Pascal VOC."""

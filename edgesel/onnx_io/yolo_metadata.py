@@ -1,0 +1,39 @@
+"""The names and metadata by which `YOLO("model.onnx")` knows a file."""
+
+import math
+
+import onnx
+from onnx import helper
+
+from edgesel.core.preprocessing import METADATA_KEY, yolo_preprocessing
+from edgesel.onnx_io.files import card_in
+
+TASKS = {"boxes": "detect", "classes": "classify"}
+STRIDE = 32
+
+
+def label_for_yolo(model: onnx.ModelProto) -> None:
+    """Only where Ultralytics prepares images as the model expects, or it would give other answers."""
+    card = card_in(model)
+    how, graph = card.preprocessing, model.graph
+    if not (how and card.task in TASKS and how == yolo_preprocessing(card.task, how.size, how.channels)):
+        return
+    if len(graph.output) > 1 or not card.class_names:
+        return
+    metadata = {
+        "task": TASKS[card.task],
+        "stride": math.gcd(STRIDE, *how.size),
+        "batch": 1,
+        "imgsz": list(how.size),
+        "channels": how.channels,
+        "names": dict(enumerate(card.class_names)),
+        "end2end": False,
+    }
+    helper.set_model_props(
+        model, {key: str(value) for key, value in metadata.items()} | {METADATA_KEY: card.model_dump_json()}
+    )
+    if card.task == "boxes":  # programs that decode YOLO's files ask for these by name
+        names = {graph.input[0].name: "images", graph.output[0].name: "output0"}
+        graph.input[0].name, graph.output[0].name = names.values()
+        for tensors in (each for node in graph.node for each in (node.input, node.output)):
+            tensors[:] = [names.get(name, name) for name in tensors]

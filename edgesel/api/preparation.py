@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,8 @@ from edgesel.data.reading import open_data
 from edgesel.graph.capture import capture, eager_outputs
 from edgesel.graph.ladders import dense_ladder
 from edgesel.graph.masking import proven_channels
-from edgesel.graph.network import EXAMPLE_BATCH, Network
+from edgesel.graph.network import EXAMPLE_BATCH
+from edgesel.graph.resizing import at_size
 from edgesel.graph.space import Space
 from edgesel.measures.naming import fits
 from edgesel.models.factories import find_object
@@ -78,11 +80,8 @@ def _space(
     if keep_size or not how or (network.has_dense_output and not dense):
         return Space(subject.channels, rectify=rectify)
 
-    def recapture(size: tuple[int, int]) -> Network:
-        images = torch.randn(EXAMPLE_BATCH, how.channels, *size)
-        return capture(subject.module, [images], network.card.at(size)).to(network.device)
-
-    return Space(subject.channels, recapture, dense_ladder(network, image_sizes) if dense else None, rectify)
+    sizes = dense_ladder(network, image_sizes) if dense else None
+    return Space(subject.channels, partial(at_size, network, subject.module), sizes, rectify)
 
 
 def prepare_model(model: Model, options: ModelOptions, *, trained: bool = True) -> Subject:

@@ -12,6 +12,7 @@ from edgesel.core.errors import InputError
 from edgesel.core.preprocessing import ModelCard
 from edgesel.core.task_names import TaskName
 from edgesel.data.dataset import Data, Split
+from edgesel.data.images import ImageSplit
 from edgesel.graph.network import Network
 from edgesel.measures.measure import threshold_of
 from edgesel.measures.naming import fits, measure_for, width_of
@@ -87,7 +88,10 @@ def choose_task(
     threshold = threshold_of(first.numpy()) if name in ("classes", "multilabel", "masks") else None
     measure = measure_for(name, labelled=labelled, width=width_of(first.shape), threshold=threshold)
     own = metric and OwnMetric(metric, lambda outputs: network.arrange(list(map(torch.from_numpy, outputs))))
-    return TASKS[name](name, measure, sample, own)
+    task = TASKS[name](name, measure, sample, own)
+    if isinstance(task, Boxes) and isinstance(data.train, ImageSplit):
+        task.labelled = data.train.box_classes
+    return task
 
 
 def _check_detector(output: Tensor, data: Data, own_metric: bool) -> None:

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
-from edgesel.core.boxes import box_table
+from edgesel.core.boxes import CLASS, box_table
 from edgesel.core.errors import InputError, gist
 from edgesel.core.preprocessing import Preprocessing
 from edgesel.core.progress import status
@@ -46,6 +46,14 @@ class ImageSplit(Split):
         if self.boxes is not None:
             return "boxes"
         return None if self.labels is None and self.values is None else "labels"
+
+    @property
+    def box_classes(self) -> list[int]:
+        return (
+            sorted({int(label) for row in self.rows for label in self.boxes[row][:, CLASS]})
+            if self.boxes
+            else []
+        )
 
     def unlabelled(self) -> Self:
         """The same examples, whose targets are left to a user's metric."""

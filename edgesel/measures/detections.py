@@ -4,7 +4,6 @@ from functools import cache
 
 import numpy as np
 import onnxruntime
-from onnx import TensorProto, helper
 
 from edgesel.core.boxes import CORNERS, box_table
 
@@ -33,6 +32,8 @@ def detections(output: np.ndarray, frames: np.ndarray) -> np.ndarray:
 
 @cache
 def _suppression() -> onnxruntime.InferenceSession:
+    from onnx import TensorProto, helper  # `bench` scores every other task without it
+
     limits = [
         helper.make_tensor("most", TensorProto.INT64, [1], [MOST_BOXES]),
         helper.make_tensor("overlap", TensorProto.FLOAT, [1], [MOST_OVERLAP]),

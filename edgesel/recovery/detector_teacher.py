@@ -17,9 +17,10 @@ from edgesel.data.images import ImageSplit
 from edgesel.data.warping import warped
 from edgesel.graph.space import Space
 from edgesel.measures.detections import detections
-from edgesel.recovery.teacher import TEACHER_SHARE, Batch, TeacherCache, on_device
+from edgesel.recovery.teacher import Batch, TeacherCache, on_device
 from edgesel.training.tasks import Task
 
+TEACHER_SHARE = 0.1  # of the time, where there are labels
 ZOOM, SHIFT = 1.2, 0.1
 GONE, PARTLY = 0.1, 0.3  # of a box's area that is still in view
 MIRRORED_IMAGES, MIRROR_AGREEMENT = 16, 40  # each class's AP between the original's boxes, mirrored and not

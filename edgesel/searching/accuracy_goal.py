@@ -21,7 +21,7 @@ def cut_to_the_limit(phase: Phase) -> None:
     log = phase.log
     if not log.lines:
         fit_size(phase, log.incumbent)
-        if not log.incumbent.pruned:
+        if phase.settings.aggressive and not log.incumbent.pruned:
             try_aggressive_cuts(phase)
     _descend(phase)
     _train_the_nearest_miss(phase)

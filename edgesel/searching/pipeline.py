@@ -34,7 +34,7 @@ from edgesel.searching.log import Log
 from edgesel.searching.real_steps import RealSteps
 from edgesel.searching.recorder import Recorder
 from edgesel.searching.schedule import follow_schedule
-from edgesel.searching.settings import Settings
+from edgesel.searching.settings import FOR_DETECTORS, Settings
 from edgesel.searching.steps import Outcome
 from edgesel.targets.target import Target
 
@@ -51,7 +51,10 @@ class Search:
         cluster: Cluster | None = None,
     ) -> None:
         self.job, self.original, self.run, self.target, self.goal = job, original, run, target, goal
-        self.cluster, self.latency, self.settings = cluster, LatencyModel(job.space, profile), Settings()
+        self.cluster, self.latency = cluster, LatencyModel(job.space, profile)
+        self.settings = (
+            FOR_DETECTORS if job.task.name == "boxes" and not job.task.measure.agreement else Settings()
+        )
         self.end, self.seconds_per_image = goal.began + goal.budget, self._pace()
 
     def complete(self) -> None:
@@ -190,8 +193,7 @@ class Search:
         steps = RealSteps(
             builder, executor, proposer, recorder, ladder if resizable else ladder[:1], deadline
         )
-        plenty = len(teacher.split) >= settings.plenty_of_images or self.job.task.name == "boxes"
-        recipe = 2 if plenty else 1
+        recipe = 2 if len(teacher.split) >= settings.plenty_of_images else 1
 
         def outcome(entry: Entry) -> Outcome:
             plan, loss = stored_plan(run, entry), precisions.get(entry.precision, 0)

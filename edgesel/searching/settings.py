@@ -38,6 +38,7 @@ class Settings:
     first_try_share: float = 0.4  # of the time left, so that a failure leaves time for a smaller cut
 
     # Aggressive cuts: a small network trains so fast that it can pass sooner than a light cut.
+    aggressive: bool = True
     deep_saving: float = log(20.0)
     middle_saving: float = log(4.5)
     narrow_saving: float = log(3.0)  # at full size, for fine detail that a smaller input erases
@@ -73,3 +74,14 @@ class Settings:
     front_cuts: float = 4.5  # the time for those and two more, which get cheaper as the models shrink
     front_gap: float = log(1.65)  # between neighbours; the last timing may widen it by a tenth
     front_models: int = 8
+
+
+# A detector's trials are slow and see few images, but its labels go on teaching it for longer.
+FOR_DETECTORS = Settings(
+    first_saving=log(1.8),
+    rivals_share=0.06,
+    aggressive=False,
+    first_decay=0.55,
+    decay_range=(0.45, 1.0),
+    plenty_of_images=0,
+)

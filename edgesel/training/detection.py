@@ -19,6 +19,8 @@ TINY = 1e-7
 
 
 class Boxes(Task):
+    labelled: list[int] | None = None  # the classes that the data has boxes of; it says nothing of the others
+
     def loss(
         self,
         outputs: Sequence[Tensor],
@@ -29,7 +31,7 @@ class Boxes(Task):
         """`labels` are a table of boxes, in the input's pixels. With them, `taught` may be empty."""
         if labels is None:
             return super().loss(outputs, taught)
-        return label_loss(outputs[0], labels) + (
+        return label_loss(outputs[0], labels, self.labelled) + (
             TEACHER_WEIGHT * super().loss(outputs, taught) if taught else 0
         )
 
@@ -62,10 +64,11 @@ def distillation_loss(output: Tensor, taught: Tensor) -> Tensor:
     return (ours - theirs + EDGE_WEIGHT * (weights * errors).mean(1).sum()) / weights.sum().clamp_min(1)
 
 
-def label_loss(output: Tensor, labels: Tensor) -> Tensor:
+def label_loss(output: Tensor, labels: Tensor, labelled: list[int] | None = None) -> Tensor:
     """With task-aligned assignment (Feng et al., 2021): a score should be its box's overlap."""
     corners, wanted, overlap_loss = _corners(output).mT, torch.zeros_like(output[:, 4:]), output.new_zeros(())
-    judged = torch.ones_like(wanted)
+    judged = torch.zeros_like(wanted)
+    judged[:, labelled or slice(None)] = 1
     for image, objects in enumerate(
         labels
     ):  # one at a time, since padding to the fullest would multiply the work

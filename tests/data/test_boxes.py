@@ -58,7 +58,8 @@ def voc(boxes, scale=1):
         + "</bndbox></object>"
         for row in boxes.tolist()
     )
-    return f"<annotation><size><width>{scale * WIDTH}</width><height>{scale * HEIGHT}</height></size>{objects}</annotation>"
+    size = f"<size><width>{scale * WIDTH}</width><height>{scale * HEIGHT}</height></size>"
+    return f"<annotation>{size}{objects}</annotation>"
 
 
 @pytest.fixture
@@ -184,6 +185,10 @@ def test_a_bad_yaml_is_explained(yolo, text, cause):
 
 
 def test_lost_labels_are_not_taken_for_empty_images(yolo):
+    for file in (yolo.parent / "labels" / "val").iterdir():
+        write(file, "")
+    with pytest.raises(InputError, match="val split hold no boxes"):
+        opened(yolo)
     shutil.rmtree(yolo.parent / "labels")
     with pytest.raises(InputError, match="have no label files"):
         opened(yolo)

@@ -106,6 +106,20 @@ def test_views_keep_their_boxes_on_the_objects(job):
     assert len(shares) > 30 and min(shares) > 0.55
 
 
+def test_a_class_that_the_data_never_labels_is_not_taught_away(drawn, tmp_path):
+    home = shutil.copytree(drawn.data.parent, tmp_path / "set")
+    for file in home.glob("labels/*/*.txt"):
+        file.write_text("".join(line for line in file.read_text().splitlines(True) if line[0] == "0"))
+    job = prepare_job(drawn.model, home, ModelOptions(), seed=0)
+    assert any("is of square" in note for note in job.notes)
+    batch = next(
+        teacher_for(job.space, job.task, job.data.train, 0).stream(job.original.card.preprocessing, 8)
+    )
+    output = batch.taught[0].requires_grad_()
+    job.task.loss([output], [], batch.labels).backward()
+    assert output.grad[:, 4].any() and not output.grad[:, 5].any()
+
+
 def test_the_predicted_harm_of_a_relu_ranks_the_blocks_as_measured(job):
     teacher = teacher_for(job.space, job.task, job.data.train, 0)
     sensitivity = Sensitivity(job.space, job.original, Plan(), teacher, 64)

@@ -16,10 +16,20 @@ def settle_boxes(found: Found, model: Expectation) -> list[str]:
             "The data has boxes, but the model's first output is not (N, 4 + classes, boxes). "
             "Make it return that, or pass --metric or --task outputs."
         )
+    names = _renumbered(found, model)
+    scored = found.splits.get("val") or next(iter(found.splits.values()))
+    if absent := [names[label] for label in np.setdiff1d(range(len(names)), scored.box_classes)]:
+        found.notes.append(
+            f"No box on which models are chosen is of {listed(absent)}, so no limit holds there."
+        )
+    return names
+
+
+def _renumbered(found: Found, model: Expectation) -> list[str]:
+    if bare := [name for name, split in found.splits.items() if not len(split.box_classes)]:
+        raise InputError(f"The labels of the {bare[0]} split hold no boxes. Add some, or remove that split.")
     tables = [table for split in found.splits.values() for table in split.boxes or []]
-    used = np.unique(np.concatenate([table[:, CLASS] for table in tables])).astype(int).tolist()
-    if not used:
-        raise InputError("The label files hold no boxes. Add some, or pass only the images.")
+    used = sorted({label for split in found.splits.values() for label in split.box_classes})
     count, wanted = model.width and model.width - 4, [canonical(name) for name in model.names or []]
     names = found.class_names
     if names is None:

@@ -40,7 +40,7 @@ def _in_folder(root: Folder) -> Found | None:
         return read_coco(jsons, root.path)
     notes: list[str] = []
     parts = parts_of(root)
-    images = voc_images(root, "Main")
+    images = voc_images(root)
     if not images:
         top = parts.get("images", root)
         folders = split_folders(top, notes) or {"train": top}

@@ -4,8 +4,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from edgesel.core.errors import InputError, gist
 from edgesel.data.boxes.sidecars import read_sidecars
 from edgesel.data.classes import canonical
@@ -17,6 +15,8 @@ EMPTY = ("", "~", "null", "None")
 
 
 def _document(path: Path) -> dict[str, Any]:
+    import yaml  # `bench` reads every other form without it
+
     try:
         # Every value stays text, or a class called "no" would become False.
         document = yaml.load(read_text(path), yaml.BaseLoader)

@@ -28,7 +28,7 @@ from edgesel.graph.masking import proven_channels
 from edgesel.graph.network import EXAMPLE_BATCH
 from edgesel.graph.resizing import at_size
 from edgesel.graph.space import Space
-from edgesel.measures.naming import fits
+from edgesel.measures.naming import may_be_boxes
 from edgesel.models.factories import find_object
 from edgesel.models.sources import Source
 
@@ -125,7 +125,7 @@ def prepare_job(
     with nullcontext() if is_path else suppress(InputError):  # a Dataset's tensors may have another size
         first = eager_outputs(source.module, inputs)[0]
         width = first.shape[1] if first.ndim > 1 else 1
-        may_detect = fits("boxes", first.shape, None)
+        may_detect = may_be_boxes(first.numpy())
     splits = open_data(
         data,
         seed=seed,

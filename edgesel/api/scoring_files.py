@@ -11,7 +11,7 @@ from edgesel.core.errors import InputError
 from edgesel.core.task_names import TaskName
 from edgesel.data.dataset import Data
 from edgesel.data.reading import open_data
-from edgesel.measures.naming import fits, measure_for, width_of
+from edgesel.measures.naming import fits, may_be_boxes, measure_for, width_of
 from edgesel.measures.outputs import OutputAgreement
 from edgesel.targets.onnx_files import card_of
 from edgesel.targets.target import Target
@@ -53,7 +53,7 @@ class FileScorer:
                 class_names=card.class_names,
                 classes=width,
                 task=reading,
-                may_detect=fits("boxes", output.shape, None),
+                may_detect=may_be_boxes(output),
             )
             for note in opened[key].notes:
                 progress.note(note)

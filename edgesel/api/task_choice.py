@@ -15,7 +15,7 @@ from edgesel.data.dataset import Data, Split
 from edgesel.data.images import ImageSplit
 from edgesel.graph.network import Network
 from edgesel.measures.measure import threshold_of
-from edgesel.measures.naming import fits, measure_for, width_of
+from edgesel.measures.naming import fits, may_be_boxes, measure_for, width_of
 from edgesel.measures.own_metric import OwnMetric
 from edgesel.recovery.teacher import in_batches, on_device, sample_size
 from edgesel.training.detection import Boxes
@@ -99,8 +99,7 @@ def _check_detector(output: Tensor, data: Data, own_metric: bool) -> None:
         raise InputError(
             "--task boxes scores mAP on image files. With --metric or ready tensors, leave it out."
         )
-    scores, sides = output[:, 4:], output[:, 2:4]
-    if scores.min() < 0 or scores.max() > 1 or sides.max() <= LARGEST_SHARE:
+    if not may_be_boxes(output.numpy()) or output[:, 2:4].max() <= LARGEST_SHARE:
         raise InputError(
             "The model's first output is not (N, 4 + classes, boxes), with each box's centre, width and "
             "height in pixels, then its scores from 0 to 1. Make it return that, or pass --metric."

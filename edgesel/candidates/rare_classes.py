@@ -73,7 +73,7 @@ def divide(
 def _surveyed(val: Evaluator, split: Split, affordable: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """The places of the images whose stratum could be found in time, and those strata."""
     measure, places = val.task.measure, np.arange(len(split))
-    if not val.task.uses_labels:
+    if measure.agreement or val.task.name == "masks":
         most = affordable if measure.agreement else MOST_MASKS
         places = np.sort(np.random.default_rng(seed).permutation(places)[:most])
     if not len(places):

@@ -31,6 +31,12 @@ def plain(head: str) -> str:
     return re.sub(r"[\W_]", "", head.lower())
 
 
+def as_the_model_spells(heads: list[str], names: list[str]) -> list[str]:
+    """`Rolled in` is the model's `rolled_in`, unless two of its names differ only in that way."""
+    spellings = {plain(name): name for name in map(canonical, names) if plain(name)}
+    return [spellings.get(plain(head), head) for head in heads] if len(spellings) == len(names) else heads
+
+
 def _number(cell: str) -> float | None:
     if NUMBER.fullmatch(cell):
         return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))

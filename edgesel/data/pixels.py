@@ -24,7 +24,9 @@ def decode(
                 raise too_large
             if least_side:
                 image.draft(None, (least_side, least_side))
-            if not header_only:
+            if header_only:
+                Image.Image.getexif(image)  # it is remembered; a PNG's own method would decode the pixels
+            else:
                 image.load()
                 ImageOps.exif_transpose(image, in_place=True)
     except Image.DecompressionBombError as error:
@@ -39,9 +41,8 @@ def decode(
 def upright_size(path: str, content: bytes | None = None) -> tuple[int, int]:
     """Its width and height, from its header alone."""
     image = decode(path, content, header_only=True)
-    exif = Image.Exif()
-    exif.load(image.info.get("exif", b""))
-    return image.size[::-1] if exif.get(ExifTags.Base.Orientation) in (5, 6, 7, 8) else image.size
+    turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    return image.size[::-1] if turned and image.format != "TIFF" else image.size  # Pillow turns a TIFF itself
 
 
 def eight_bit(image: Image.Image) -> Image.Image:

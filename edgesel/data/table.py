@@ -10,7 +10,7 @@ import numpy as np
 
 from edgesel.core.errors import InputError, gist
 from edgesel.data.classes import canonical
-from edgesel.data.columns import LABEL_HEADS, Column, label_columns, plain, read_labels
+from edgesel.data.columns import LABEL_HEADS, Column, as_the_model_spells, label_columns, plain, read_labels
 from edgesel.data.expectation import Expectation
 from edgesel.data.images import Found, ImageSplit
 from edgesel.data.listing import IMAGE_SUFFIXES
@@ -25,7 +25,7 @@ Row = tuple[int, list[str]]  # the line number and the cells
 def read_table(path: Path, model: Expectation) -> Found:
     heads, rows = _parse(path)
     found = Found({}, places=lambda row: f"{path}, line {rows[row][0]}")
-    heads = _as_the_model_spells([canonical(head) for head in heads], model.names or [])
+    heads = as_the_model_spells([canonical(head) for head in heads], model.names or [])
     columns = [Column(head, at, [canonical(cells[at]) for _, cells in rows]) for at, head in enumerate(heads)]
     image, split, rest = _roles([c for c in columns if any(c.cells) or plain(c.head) in LABEL_HEADS])
     for line, cells in rows:
@@ -43,12 +43,6 @@ def read_table(path: Path, model: Expectation) -> Found:
     owners = np.array([SPLIT_NAMES[cell.lower()] for cell in split.cells] if split else ["train"] * len(rows))
     found.splits = {str(name): whole.subset(np.flatnonzero(owners == name)) for name in np.unique(owners)}
     return found
-
-
-def _as_the_model_spells(heads: list[str], names: list[str]) -> list[str]:
-    """`Rolled in` is the model's `rolled_in`, unless two of its names differ only in that way."""
-    spellings = {plain(name): name for name in map(canonical, names) if plain(name)}
-    return [spellings.get(plain(head), head) for head in heads] if len(spellings) == len(names) else heads
 
 
 def _is_image(cell: str) -> bool:

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from edgesel.core.task_names import TaskName
 from edgesel.measures.boxes import MeanAP
 from edgesel.measures.classes import Accuracy
@@ -49,3 +51,8 @@ def fits(task: TaskName, shape: Sequence[int], names: Sequence[str] | None) -> b
         case "regression":
             return names is None or (not dense and width == len(names))
     return True
+
+
+def may_be_boxes(output: np.ndarray) -> bool:
+    """Its scores tell a detector's output from a sequence's. A fast sigmoid overshoots a little."""
+    return fits("boxes", output.shape, None) and bool((np.abs(output[:, 4:] - 0.5) < 0.501).all())

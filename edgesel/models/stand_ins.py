@@ -17,6 +17,13 @@ class Inert:
         self.state = state
 
 
-def stand_in(name: str) -> type:
+def _type_called(name: str) -> type:
+    """dill, which Ultralytics used wherever it was installed, names even a set in this way."""
+    return {"set": set}[name]
+
+
+def stand_in(name: str) -> Any:
+    if name == "dill._dill._load_type":
+        return _type_called
     is_mapping = name.endswith("Dict") and not name.startswith("torch.nn.")
     return OrderedDict if is_mapping else type("Inert", (Inert,), {"origin": name})

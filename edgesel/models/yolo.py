@@ -19,16 +19,9 @@ from edgesel.core.preprocessing import ModelCard, yolo_preprocessing
 from edgesel.models.yolo_checkpoint import YoloCheckpoint, read_yolo_checkpoint
 
 USUAL_SIDES = {"Detect": 640, "Classify": 224}
-LAYER_SETTINGS = (
-    "in_channels",
-    "out_channels",
-    "num_features",
-    "groups",
-    "stride",
-    "padding",
-    "dilation",
-    "eps",
-)
+ACTIVATIONS = {"Identity", "SiLU", "ReLU", "ReLU6", "LeakyReLU", "Hardswish", "Mish", "GELU", "ELU"}
+LAYER_SETTINGS = {"in_channels", "out_channels", "groups", "stride", "padding", "dilation", "num_features"}
+LAYER_SETTINGS |= {"in_features", "out_features", "eps", "negative_slope", "alpha", "approximate"}
 
 
 class Yolo(nn.Module):
@@ -105,12 +98,15 @@ def load_yolo(path: Path) -> Yolo:
 
 
 def _match_parts(model: nn.Module, saved: YoloCheckpoint) -> None:
-    """The yaml does not settle everything: a head keeps the widths of the one that it was tuned from."""
-    for name, part in model.named_modules(remove_duplicate=False):
+    """The yaml does not settle everything: activations vary, and a head may keep its earlier widths."""
+    for name, part in list(model.named_modules(remove_duplicate=False))[1:]:
         was = saved.parts[name]
-        if name and was.origin.rpartition(".")[2] != type(part).__name__:  # weights would not show this
+        kind = was.origin.rpartition(".")[2]
+        if kind in ACTIVATIONS and type(part).__name__ in ACTIVATIONS:
+            model.set_submodule(name, part := getattr(nn, kind)())
+        elif kind != type(part).__name__:  # weights would not show this
             raise ValueError(f"{name} is a {was.origin}, not a {type(part).__name__}")
-        if isinstance(part, nn.Conv2d | nn.BatchNorm2d):
+        if isinstance(part, nn.Conv2d | nn.BatchNorm2d | nn.Linear) or kind in ACTIVATIONS:
             vars(part).update({key: was.state[key] for key in LAYER_SETTINGS if hasattr(part, key)})
             for key, tensor in part.state_dict(keep_vars=True).items():
                 tensor.data = tensor.new_empty(saved.weights[f"{name}.{key}"].shape)

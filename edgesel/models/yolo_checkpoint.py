@@ -1,6 +1,5 @@
 """Reading a checkpoint that Ultralytics wrote. Nothing in it is run, and its yaml is checked before use."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,7 +28,6 @@ HEADS = ("Detect", "Classify")
 BLOCKS = {"Conv", "DWConv", "GhostConv", "Bottleneck", "SPP", "SPPF", "Concat", "nn.Upsample", *HEADS}
 BLOCKS |= {"C2", "C2f", "C3", "C3Ghost", "C3k2", "C2PSA"}
 WORDS = {"None", "nc", "nearest", "bilinear"}
-ACTIVATION = re.compile(r"(torch\.)?nn\.(SiLU|ReLU6?|LeakyReLU|Hardswish|Mish|GELU|ELU)\((0?\.\d+)?\)")
 SETTINGS = ("nc", "depth_multiple", "width_multiple", "reg_max", "end2end", "channels", "ch")
 MOST_ROWS, MOST_REPEATS, WIDEST, MOST_CLASSES, MOST_SCALING = 100, 16, 2048, 100_000, 2
 
@@ -140,7 +138,4 @@ def _checked(yaml: dict[str, Any], path: Path) -> dict[str, Any]:
         )
         insist(known and str(scale).isalnum(), f"{scale}: {scales[scale]}")
         checked |= {"scale": scale, "scales": {scale: [depth, width, widest]}}
-    if activation := yaml.get("activation"):
-        insist(ACTIVATION.fullmatch(activation), activation)
-        checked["activation"] = activation
     return checked | {"backbone": yaml["backbone"], "head": yaml["head"]}

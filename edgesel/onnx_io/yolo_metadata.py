@@ -28,6 +28,7 @@ def label_for_yolo(model: onnx.ModelProto) -> None:
         "channels": how.channels,
         "names": dict(enumerate(card.class_names)),
         "end2end": False,
+        "args": {"dynamic": False},  # or an open batch size would be taken for an open height and width
     }
     helper.set_model_props(
         model, {key: str(value) for key, value in metadata.items()} | {METADATA_KEY: card.model_dump_json()}

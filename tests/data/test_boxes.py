@@ -9,6 +9,7 @@ from PIL import Image
 
 from edgesel.core.boxes import box_table
 from edgesel.core.errors import InputError
+from edgesel.data.pixels import decode, upright_size
 from edgesel.data.reading import open_data
 from tests.drawn_boxes import HEIGHT, NAMES, WIDTH, draw, write, write_yolo, yolo_lines
 
@@ -73,13 +74,14 @@ def yolo(tmp_path):
         "\ufefftrain: images\\train\r\nval: [images/val]\r\nnc: 2\r\nnames: ['disc', 'square']\r\ntest:\r\n",
         "path: /content/gone\ntrain: images/train\nval: images/val\nnames:\n  1: square\n  0: disc\n",
         "path: ../set/images\ntrain: train\nvalid: val\ntest: val\nnc: 2\ndownload: |\n  raise SystemExit\n",
+        "train: set/images/train\nval: set/images/val\nnames: [Disc, SQUARE]\n",
         "train: train.txt\nval: images/val\ntest: ../test/images\nnames: [disc, square]\n",
     ],
 )
 def test_a_yaml_as_people_write_it(yolo, text):
     write(yolo, text)
     write(yolo.parent / "train.txt", "".join(f"./images/train/{n:03}.png\r\n" for n in range(8)) + "\n")
-    for data in (opened(yolo), opened(yolo.parent)):
+    for data in (opened(yolo), opened(yolo.parent), opened(yolo.parents[1])):
         assert_read(data)
         assert data.test is None
 
@@ -144,7 +146,7 @@ def test_vocs_own_layout_with_images_that_were_shrunk_since(tmp_path):
 
 
 def test_classes_are_matched_by_name(yolo):
-    swapped = opened(yolo, names=NAMES[::-1]).val.truth(np.arange(7), None)
+    swapped = opened(yolo, names=["Square", "Disc"]).val.truth(np.arange(7), None)
     assert (swapped[..., 4] == 1 - box_table(SPLITS["val"][1][:7])[..., 4]).all()
     with pytest.raises(InputError, match="no class named square"):
         opened(yolo, names=["disc", "ring"])
@@ -194,7 +196,28 @@ def test_lost_labels_are_not_taken_for_empty_images(yolo):
         opened(yolo)
 
 
+def test_a_folder_of_several_data_sets_is_not_mixed(yolo):
+    shutil.copytree(yolo.parent, yolo.parents[1] / "other")
+    with pytest.raises(InputError, match="holds whole data sets"):
+        opened(yolo.parents[1])
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
+@pytest.mark.parametrize("turn", [1, 3, 6])
+def test_an_images_size_is_that_of_its_upright_pixels(tmp_path, suffix, turn):
+    exif, path = Image.Exif(), str(tmp_path / f"a.{suffix}")
+    exif[0x0112] = turn
+    Image.new("RGB", (30, 20)).save(path, exif=exif)
+    assert upright_size(path) == decode(path).size == ((20, 30) if turn == 6 else (30, 20))
+
+
+def test_damaged_exif_is_no_obstacle(tmp_path):
+    Image.new("RGB", (30, 20)).save(tmp_path / "a.jpg", exif=b"Exif\0\0garbagegarbage")
+    assert upright_size(str(tmp_path / "a.jpg")) == (30, 20)
+
+
 def test_a_metric_gets_the_paths(yolo):
+    write(yolo, yolo.read_text() + "kpt_shape: [17, 3]")
     data = opened(yolo, own_metric=True)
     assert data.kind == "unlabelled" and data.val.targets(np.arange(1), None)[0].endswith("val/000.png")
 

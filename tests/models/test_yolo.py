@@ -94,7 +94,7 @@ def test_other_tasks_are_refused_by_name(ultralytics, name, kind, tmp_path):
 @pytest.mark.parametrize(
     "change",
     [
-        lambda yaml, code: yaml.update(activation=code),
+        lambda yaml, code: yaml.update(nc=code),
         lambda yaml, code: yaml["backbone"][0][3].append([code]),
         lambda yaml, code: yaml["backbone"][0].__setitem__(2, "TorchVision"),
         lambda yaml, code: yaml["backbone"][2].__setitem__(1, 10**6),
@@ -108,10 +108,16 @@ def test_only_known_modules_and_values_are_rebuilt(detector, change, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_part_that_the_yaml_does_not_describe_is_refused(detector, tmp_path):
-    model = copy.deepcopy(detector)
-    model.model[1].act = nn.ReLU()
-    with pytest.raises(InputError, match=r"model.1.act is a .*ReLU, not a SiLU"):
+@torch.no_grad()
+def test_activations_are_the_saved_ones_and_an_unknown_one_is_refused(detector, tmp_path):
+    model, images = copy.deepcopy(detector), torch.randn(1, 3, 64, 64)
+    model.yaml["activation"] = f"open({str(tmp_path / 'ran')!r}, 'w')"
+    model.model[1].act, model.model[9].cv1.act = nn.LeakyReLU(0.3), nn.Identity()
+    ours = load_model(saved(model, tmp_path / "best.pt")).module(images)
+    assert mismatch(model(images)[0].split(1, 1), ours.split(1, 1)) < 1e-4
+    assert not (tmp_path / "ran").exists()
+    model.model[1].act = nn.Tanh()
+    with pytest.raises(InputError, match=r"model.1.act is a .*Tanh, not a SiLU"):
         load_model(saved(model, tmp_path / "best.pt"))
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import torch
 from PIL import Image
 
 import edgesel
@@ -16,8 +17,10 @@ from edgesel.candidates.sensitivity import Sensitivity
 from edgesel.core.errors import InputError
 from edgesel.graph.network import mismatch
 from edgesel.graph.plan import Plan
+from edgesel.graph.resizing import at_size
 from edgesel.recovery.detector_teacher import teacher_for
 from tests.drawn_boxes import HEIGHT, NAMES, WIDTH, draw, finder
+from tests.graph.checks import Model, captured, conv
 
 
 @pytest.fixture(scope="module")
@@ -65,6 +68,12 @@ def test_bench_and_ultralytics_score_the_file_as_the_run_did(result, exported, d
     assert (graph.input[0].name, graph.output[0].name) == ("images", "output0")
 
 
+def test_ultralytics_keeps_the_size_of_a_file_for_any_batch(result, drawn, ultralytics, tmp_path):
+    file = edgesel.export(result, tmp_path / "any.onnx", dynamic_batch=True).path
+    (found,) = ultralytics.YOLO(file).predict(drawn.data.parent / "images" / "val" / "000.png")
+    assert sorted(found.boxes.cls.tolist()) == sorted(draw(120, 1)[1][0][:, 4])
+
+
 def test_the_example_finds_the_objects_in_a_larger_frame(exported):
     example = runpy.run_path(str(Path(__file__).parents[2] / "deploy" / "infer.py"))
     (image,), (boxes,) = draw(1, 5)
@@ -90,6 +99,12 @@ def test_the_sizes_leave_out_the_padding_and_bring_their_own_cells(job):
     back = job.space.build(Plan(), there.weights, smaller)
     for network in (there, back):
         assert mismatch([job.module(*network.noise())], network.run(network.noise())) < 1e-4
+
+
+def test_a_graph_that_editing_would_get_wrong_is_captured_again():
+    model = Model(lambda m, x: m.layer(x)[..., : x.shape[3] // 2] / x.shape[2], layer=conv(3, 4))
+    smaller, images = at_size(captured(model), model, (4, 6)), torch.randn(3, 3, 4, 6)
+    assert mismatch([model(images)], smaller.run([images])) < 1e-6
 
 
 def test_views_keep_their_boxes_on_the_objects(job):

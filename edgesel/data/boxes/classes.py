@@ -5,6 +5,7 @@ import numpy as np
 from edgesel.core.boxes import CLASS
 from edgesel.core.errors import InputError
 from edgesel.data.classes import canonical, listed
+from edgesel.data.columns import as_the_model_spells
 from edgesel.data.expectation import Expectation
 from edgesel.data.images import Found
 
@@ -13,8 +14,8 @@ def settle_boxes(found: Found, model: Expectation) -> list[str]:
     """Renumbers them in place. Returns a name for each class."""
     if model.width is not None and not model.may_detect:
         raise InputError(
-            "The data has boxes, but the model's first output is not (N, 4 + classes, boxes). "
-            "Make it return that, or pass --metric or --task outputs."
+            "The data has boxes, but the model's first output is not (N, 4 + classes, boxes), with "
+            "scores from 0 to 1. Make it return that, or pass --metric or --task outputs."
         )
     names = _renumbered(found, model)
     scored = found.splits.get("val") or next(iter(found.splits.values()))
@@ -39,6 +40,7 @@ def _renumbered(found: Found, model: Expectation) -> list[str]:
                 "Pass the checkpoint that was trained on this data."
             )
         return wanted or [str(number) for number in range(count or used[-1] + 1)]
+    names = as_the_model_spells(names, wanted)
     if names != wanted:
         order = _order(found, names, [names[number] for number in used], wanted, count)
         numbers = np.array([order.index(name) if name in order else -1 for name in names])
@@ -55,7 +57,7 @@ def _order(
     unknown = [name for name in used if name not in wanted]
     if wanted and not unknown:
         return wanted
-    if wanted and len(unknown) < len(used):
+    if wanted and (len(unknown) < len(used) or (found.spelled and len(wanted) > 1)):  # XML has no order
         raise InputError(
             f"The model has no class named {listed(unknown)}; it has {listed(wanted)}. "
             "Rename or remove those in the data."

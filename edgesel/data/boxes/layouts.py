@@ -11,7 +11,7 @@ from edgesel.data.boxes.yolo_yaml import is_yolo_yaml, read_yolo_yaml
 from edgesel.data.classes import listed
 from edgesel.data.expectation import Expectation
 from edgesel.data.folders import parts_of, split_folders
-from edgesel.data.images import Found, ImageSplit
+from edgesel.data.images import Found
 from edgesel.data.listing import Folder
 
 YAML = (".yaml", ".yml")
@@ -22,11 +22,13 @@ def read_boxes(path: Path, model: Expectation) -> Found | None:
     if path.is_dir():
         wanted = model.needs_labels and (model.may_detect or model.task == "boxes")
         return _in_folder(Folder(path)) if wanted else None
-    if path.suffix.lower() not in (*YAML, ".json"):
+    if path.suffix.lower() in YAML:
+        return read_yolo_yaml(path, model.needs_labels)
+    if path.suffix.lower() != ".json":
         return None
-    found = read_yolo_yaml(path) if path.suffix.lower() in YAML else read_coco({"train": path}, path.parent)
-    if model.own_metric:  # it is given the images' paths
-        found.splits = {name: ImageSplit(each.images, each.rows) for name, each in found.splits.items()}
+    found = read_coco({"train": path}, path.parent)
+    if not model.needs_labels:
+        found.splits["train"].boxes = None
     return found
 
 
@@ -39,14 +41,21 @@ def _in_folder(root: Folder) -> Found | None:
     if jsons := coco_files(root):
         return read_coco(jsons, root.path)
     notes: list[str] = []
-    parts = parts_of(root)
-    images = voc_images(root)
-    if not images:
-        top = parts.get("images", root)
-        folders = split_folders(top, notes) or {"train": top}
-        images = {
-            name: [os.path.join(folder.path, image) for image in folder.images()]
-            for name, folder in folders.items()
-        }
+    top, filled = parts_of(root).get("images", root), [folder for folder in root.folders if folder.has_images]
+    images, folders = voc_images(root), split_folders(top, notes)
+    if not (images or folders) and top is root:
+        if len(filled) == 1 and not root.loose_images:
+            return _in_folder(filled[0])  # the wrapper that unpacking an archive leaves
+        if inner := [folder.path for folder in filled if _has_splits(folder)]:
+            raise InputError(f"{root.path} holds whole data sets: {listed(inner)}. Pass one of them.")
+    images = images or {
+        name: [os.path.join(folder.path, image) for image in folder.images()]
+        for name, folder in (folders or {"train": top}).items()
+    }
     found = read_sidecars(images, None, notes)
     return found if any(split.form for split in found.splits.values()) else None
+
+
+def _has_splits(folder: Folder) -> bool:
+    parts = parts_of(folder)
+    return "imagesets" in parts or bool(split_folders(parts.get("images", folder), []))

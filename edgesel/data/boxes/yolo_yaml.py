@@ -7,9 +7,11 @@ from typing import Any
 from edgesel.core.errors import InputError, gist
 from edgesel.data.boxes.sidecars import read_sidecars
 from edgesel.data.classes import canonical
-from edgesel.data.images import Found
+from edgesel.data.expectation import WITHOUT_LABELS
+from edgesel.data.images import Found, ImageSplit
 from edgesel.data.listing import Folder, read_text
 from edgesel.data.splitting import SPLIT_NAMES
+from edgesel.data.stores import FileStore
 
 EMPTY = ("", "~", "null", "None")
 
@@ -33,41 +35,53 @@ def is_yolo_yaml(path: Path) -> bool:
     return bool(keys & SPLIT_NAMES.keys() and keys & {"names", "nc"})
 
 
-def read_yolo_yaml(path: Path) -> Found:
+def read_yolo_yaml(path: Path, labelled: bool = True) -> Found:
     document, notes = _document(path), list[str]()
     given = {SPLIT_NAMES[key]: value for key, value in document.items() if key in SPLIT_NAMES}
     if not given:
         raise InputError(f"{path} names no images. Give it lines such as `train: images/train`.")
-    if "kpt_shape" in document:
-        raise InputError(f"{path} describes keypoints, and edgesel reads only boxes. Pass detection labels.")
+    if labelled and "kpt_shape" in document:
+        raise InputError(f"{path} describes keypoints, and edgesel reads only boxes. {WITHOUT_LABELS}")
     images: dict[str, list[str]] = {}
     for name in filter(given.__contains__, ("train", "val", "test")):
         entries = given[name] if isinstance(given[name], list) else [given[name]]
-        places = [_located(str(entry), path, str(document.get("path", ""))) for entry in entries]
-        if None in places and name == "test":  # Roboflow names a test folder whether or not it wrote one
-            notes.append(f"There is no test split at {entries[places.index(None)]}, so none is scored.")
-        elif None in places:
-            raise InputError(
-                f"{path} puts the {name} images at {entries[places.index(None)]}, which does not exist. "
-                "Correct that line, or `path`; paths start from the yaml's folder."
-            )
-        elif (files := [image for place in places if place for image in _images(place)]) in images.values():
+        try:
+            files = [image for entry in entries for image in _images(_located(str(entry), path, document))]
+        except InputError as error:
+            if name != "test":  # people often name one that they do not have
+                raise
+            notes.append(f"No test split is scored. {error}")
+            continue
+        if files in images.values():
             notes.append(f"The {name} split of {path.name} repeats another split, and is left out.")
         else:
             images[name] = files
+    if not labelled:
+        return Found(
+            {name: ImageSplit.of(FileStore(Path(), files)) for name, files in images.items()}, None, notes
+        )
     found = read_sidecars(images, _names(document, path), notes)
     if not any(split.form for split in found.splits.values()) and any(images.values()):
         found.unread = f"The images of {path} have no label files. Put them in labels/, beside images/."
     return found
 
 
-def _located(entry: str, file: Path, root: str) -> Path | None:
-    """`root` is often that of the machine that trained. Roboflow begins its paths with a stray `../`."""
-    entry, root = (os.path.expanduser(each.replace("\\", "/")) for each in (entry, root))
-    tried = [file.parent / root / entry, Path(root, entry) if root else None, file.parent / entry]
+def _located(entry: str, file: Path, document: dict[str, Any]) -> Path:
+    """`path` is often that of the machine that trained. Roboflow adds a stray `../`, or the folder's name."""
+    entry, root = (
+        os.path.expanduser(str(each).replace("\\", "/")) for each in (entry, document.get("path", ""))
+    )
+    home = Path(os.path.abspath(file.parent))
+    tried = [home / root / entry, *([Path(root, entry)] if root else []), home / entry]
     if entry.startswith("../"):  # first, since another data set may lie one folder up
-        tried.insert(0, file.parent / entry[3:])
-    return next((Path(os.path.abspath(place)) for place in tried if place and place.exists()), None)
+        tried.insert(0, home / entry[3:])
+    for place in (*tried, home / entry.removeprefix(f"{home.name}/")):
+        if place.exists():
+            return Path(os.path.abspath(place))
+    raise InputError(
+        f"{file} names {entry}, which does not exist. Correct that line, or `path`; "
+        "paths start from the yaml's folder."
+    )
 
 
 def _images(place: Path) -> list[str]:

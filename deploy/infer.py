@@ -44,6 +44,16 @@ def resized(width: int, height: int, steps: dict) -> tuple:
     return max(1, round(width / ratio)), max(1, round(height / ratio))
 
 
+def linear(pixels: np.ndarray, size: tuple) -> np.ndarray:
+    """Bilinear without antialiasing, as OpenCV resizes."""
+    for axis, (old, new) in enumerate(zip(pixels.shape, size[::-1])):
+        places = ((np.arange(new) + 0.5) * old / new - 0.5).clip(0, old - 1)
+        before, after = (pixels.take(near(places).astype(int), axis) for near in (np.floor, np.ceil))
+        shares = (places % 1).astype(np.float32).reshape(-1, *[1] * (pixels.ndim - axis - 1))
+        pixels = before * (1 - shares) + after * shares
+    return (pixels + 0.5).astype(np.uint8)
+
+
 def prepare(path: str, steps: dict) -> np.ndarray:
     """An image file as a batch of one, exactly as edgesel prepared the images that it scored."""
     return placed(read(path, steps), steps)[0]
@@ -53,7 +63,7 @@ def placed(image: Image.Image, steps: dict) -> tuple:
     """The batch, and the image's left, top, width and height within it."""
     (height, width), size = steps["size"], resized(image.width, image.height, steps)
     if steps["interpolation"] == "linear":
-        image = image.transform(size, Image.EXTENT, (0, 0, image.width, image.height), Image.BILINEAR)
+        image = Image.fromarray(linear(np.asarray(image), size))
     else:
         image = image.resize(size, getattr(Image, steps["interpolation"].upper()))
     pixels = np.atleast_3d(image)[..., :: -1 if steps.get("bgr") else 1]

@@ -65,9 +65,7 @@ def fit(
     height, width = preprocessing.size
     resized = _resized(*image.size, preprocessing)
     if interpolation == "linear":
-        image = image.transform(
-            resized, Image.Transform.EXTENT, (0, 0, *image.size), Image.Resampling.BILINEAR
-        )
+        image = Image.fromarray(_linear(np.asarray(image), resized))
     else:
         image = image.resize(resized, Image.Resampling[interpolation.upper()])
     if image.width < width or image.height < height:
@@ -77,6 +75,16 @@ def fit(
         image = padded
     left, top = round((image.width - width) / 2), round((image.height - height) / 2)
     return image if image.size == (width, height) else image.crop((left, top, left + width, top + height))
+
+
+def _linear(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Pillow's own form of this rounds down, which moves a detector's mAP by tenths of a point."""
+    for axis, (old, new) in enumerate(zip(pixels.shape, size[::-1], strict=False)):
+        places = ((np.arange(new) + 0.5) * old / new - 0.5).clip(0, old - 1)
+        before, after = (pixels.take(near(places).astype(int), axis) for near in (np.floor, np.ceil))
+        shares = (places % 1).astype(np.float32).reshape(-1, *[1] * (pixels.ndim - axis - 1))
+        pixels = before * (1 - shares) + after * shares
+    return (pixels + 0.5).astype(np.uint8)
 
 
 def placement(width: int, height: int, preprocessing: Preprocessing) -> tuple[int, int, int, int]:

@@ -23,9 +23,7 @@ def detections(output: np.ndarray, frames: np.ndarray) -> np.ndarray:
         labels, places = labels[order], places[order]
         centres, sides = boxes[places, :2], boxes[places, 2:]
         rows = np.column_stack([centres - sides / 2, centres + sides / 2, labels, scores[labels, places]])
-        rows[:, CORNERS] = (
-            (rows[:, CORNERS] - np.tile(frame[:2], 2)) / np.tile(frame[2:] - frame[:2], 2)
-        ).clip(0, 1)
+        rows[:, CORNERS] = (rows[:, CORNERS] - np.tile(frame[:2], 2)) / np.tile(frame[2:] - frame[:2], 2)
         found.append(rows)
     return box_table(found, MOST_BOXES)
 

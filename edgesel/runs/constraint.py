@@ -13,6 +13,7 @@ DEFAULT_DROP = 1.0
 CLASS_FACTOR = 5  # a class's limit over the total's, unless it is given
 ROUNDING = 1e-6
 FAR_BEYOND_NOISE = 1.5  # times the half-width of the 95% interval: three standard errors
+DETECTOR_GAIN = 2.0  # points; its recovery is more training on the labels, which most detectors can use
 FEWEST, MOST = 20, 300  # val images that a class needs
 
 
@@ -33,6 +34,7 @@ class Constraint:
     crop: bool = False
     max_latency: float | None = None
     gain: float = 0.0  # over the original, which later models must keep
+    usual_gain: float = 0.0  # that recovery brings with no fault in the data
 
     @property
     def max_class_drop(self) -> float:
@@ -50,12 +52,13 @@ class Constraint:
 
     def keeping_gains(self, entries: Iterable[Entry]) -> Self:
         """Such a gain comes from a fault in the data or the preprocessing, and may not hold on new images."""
-        gains = [-_cautious(entry) for entry in entries if self.gained_suspiciously(entry)]
+        gains = [-_cautious(entry) - self.usual_gain for entry in entries if self.gained_suspiciously(entry)]
         return replace(self, gain=max([0.0, *gains]))
 
     def gained_suspiciously(self, entry: Entry) -> bool:
         low, high = entry.val_drop_interval or (0, 0)
-        return -(entry.val_drop or 0) > max(FAR_BEYOND_NOISE * (high - low) / 2, self.finite.max_drop / 2)
+        beyond = -(entry.val_drop or 0) - self.usual_gain
+        return beyond > max(FAR_BEYOND_NOISE * (high - low) / 2, self.finite.max_drop / 2)
 
     def losses(self, measured: float, cautious: float, breakdown: Breakdown | None) -> list[Loss]:
         found, parts = [Loss("the total", measured, cautious, self.max_drop)], breakdown or Breakdown()

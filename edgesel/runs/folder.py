@@ -19,7 +19,7 @@ from edgesel.core.errors import EdgeselError, InputError, gist
 from edgesel.core.files import write_atomically
 from edgesel.core.task_names import TaskName
 from edgesel.runs.choosing import choose, front
-from edgesel.runs.constraint import Constraint
+from edgesel.runs.constraint import DETECTOR_GAIN, Constraint
 from edgesel.runs.findings import accuracy_of, doubts_about
 from edgesel.runs.records import ORIGINAL, VERSION, Entry, Manifest, Objective, ScarceClass
 
@@ -108,7 +108,10 @@ class Run:
         options, original = self.manifest.options, self.entries.get(ORIGINAL)
         crop = options.get("crop") or bool(original and original.window)
         max_drop = math.inf if options.get("max_drop") is None else options["max_drop"]
-        limits = Constraint(max_drop, options.get("max_class_drop"), crop, options.get("max_latency"))
+        usual = DETECTOR_GAIN * (self.manifest.task == "boxes")
+        limits = Constraint(
+            max_drop, options.get("max_class_drop"), crop, options.get("max_latency"), usual_gain=usual
+        )
         return limits.keeping_gains(self.entries.values())
 
     @property

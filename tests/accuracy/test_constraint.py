@@ -97,6 +97,19 @@ def logged(run, **changes):
     return open_run(run.path)
 
 
+def test_a_detector_may_spend_only_a_usual_gain(tmp_path):
+    small, even = (
+        {"val_drop": -1.7, "val_drop_interval": (-2.6, -0.8), "cautious_drop": -1.1},
+        {"val_drop": 0.2},
+    )
+    run = logged(write_run(tmp_path, finished=False), p1=small, p2=even | {"cautious_drop": 0.5})
+    assert not run.constraint.allows(run.entries["p2"])
+    run.manifest.task = "boxes"
+    assert run.constraint.allows(run.entries["p2"])
+    run.log(run.entries["p1"].having(val_drop=-8.5, val_drop_interval=(-10, -7), cautious_drop=-7.5))
+    assert run.constraint.gain == 5.5 and not run.constraint.allows(run.entries["p2"])
+
+
 def test_a_large_gain_is_reported_and_not_spent(tmp_path):
     gain = {"val_drop": -8.5, "val_drop_interval": (-10, -7), "cautious_drop": -7.5}
     run = logged(write_run(tmp_path, finished=False), p1=gain, p2={"val_drop": 0.2, "cautious_drop": 0.5})

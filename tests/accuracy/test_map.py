@@ -90,5 +90,5 @@ def test_a_difficult_object_is_neither_missed_nor_a_false_alarm():
 def test_boxes_are_suppressed_within_a_class_and_mapped_to_their_image():
     boxes = [[50, 40, 20, 20, 0.9, 0], [51, 40, 20, 20, 0.8, 0.3], [95, 40, 20, 20, 0.5, 0]]
     (found,) = detections(np.array(boxes).T[None], np.array([[0, 20, 100, 70]]))
-    expected = [[0.4, 0.2, 0.6, 0.6, 0, 0.9], [0.85, 0.2, 1, 0.6, 0, 0.5], [0.41, 0.2, 0.61, 0.6, 1, 0.3]]
+    expected = [[0.4, 0.2, 0.6, 0.6, 0, 0.9], [0.85, 0.2, 1.05, 0.6, 0, 0.5], [0.41, 0.2, 0.61, 0.6, 1, 0.3]]
     np.testing.assert_allclose(found[found[:, 4] >= 0], expected, atol=1e-6)

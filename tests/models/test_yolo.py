@@ -60,7 +60,8 @@ def test_letterboxing_gives_ultralytics_pixels(ultralytics, tmp_path):
     for shape in [(480, 640), (333, 101), (30, 50), (1000, 1700)]:
         image = np.random.default_rng(0).integers(256, size=(*shape, 3), dtype=np.uint8)
         theirs = ultralytics.data.augment.LetterBox(how.size)(image=image).transpose(2, 0, 1)
-        np.testing.assert_allclose(255 * normalise(prepare(image, how)[None], how)[0], theirs, atol=1.01)
+        errors = 255 * normalise(prepare(image, how)[None], how)[0] - theirs
+        assert np.abs(errors).max() < 1.01 and abs(errors.mean()) < 0.2
 
 
 def test_an_exported_classifier_predicts_as_its_checkpoint(ultralytics, shapes, tmp_path):

@@ -1,9 +1,12 @@
 """Prune stock models by 30%, export them, and compare onnxruntime's outputs with the masked model's.
 
-python benchmarks/stock_models.py [developed | held-out | MODEL ...]
+python benchmarks/stock_models.py [developed | held-out | yolo | MODEL ...]
 """
 
+import os
 import sys
+import tempfile
+from pathlib import Path
 
 import timm
 import torch
@@ -14,6 +17,7 @@ from edgesel.api.opening import ModelOptions
 from edgesel.api.preparation import prepare_model
 from edgesel.graph.masking import masking
 from edgesel.graph.network import mismatch
+from edgesel.models.yolo import load_yolo
 from edgesel.onnx_io.parity import verified_onnx
 from edgesel.onnx_io.running import Runtime
 from edgesel.selection.fixed_size import Selector, removal_counts
@@ -41,14 +45,27 @@ SETS = {
     "developed": [f"torchvision:{name}" for name in TORCHVISION.split()]
     + [f"timm:{name}" for name in TIMM.split()],
     "held-out": [f"timm:{name}" for name in HELD_OUT.split()],
+    "yolo": [f"ultralytics:yolo{family}{size}" for family in ("v5", "v8", "11", "26") for size in "ns"],
 }
+
+
+def yolo(name: str) -> nn.Module:
+    """Through a checkpoint, as a user's would come."""
+    os.environ["YOLO_OFFLINE"] = "1"
+    from ultralytics import YOLO
+
+    with tempfile.TemporaryDirectory() as folder:
+        YOLO(f"{name}.yaml").save(path := Path(folder, "best.pt"))
+        return load_yolo(path)
 
 
 def lively(spec: str) -> tuple[nn.Module, tuple[int, int]]:
     """Random weights under which every layer reaches the outputs, and the model's input size."""
     torch.manual_seed(0)
     zoo, name = spec.split(":")
-    model = (timm.create_model if zoo == "timm" else torchvision.models.get_model)(name).eval()
+    model = {"timm": timm.create_model, "torchvision": torchvision.models.get_model, "ultralytics": yolo}[
+        zoo
+    ](name).eval()
     for key, weight in model.named_parameters():
         if not key.endswith("bias") and weight.abs().max() < 1e-3:  # scales that start at zero
             weight.uniform_(0.2, 0.6) if weight.squeeze().ndim < 2 else weight.normal_(0, 0.02)
@@ -70,7 +87,10 @@ def check(spec: str) -> tuple[bool, str]:
     arrays = [x.numpy() for x in inputs]
     exported = verified_onnx(pruned, arrays)
     masked = original.run(inputs, masking(channels, channels.mask(plan)))
-    error, change = mismatch(masked, Runtime(exported)(arrays)), mismatch(masked, original.run(inputs))
+    outputs = [masked, Runtime(exported)(arrays), original.run(inputs)]
+    if original.card.task == "boxes":  # pixels would hide any error in the scores
+        outputs = [[first[:, :4], first[:, 4:]] for (first,) in outputs]
+    error, change = (mismatch(outputs[0], other) for other in outputs[1:])
     before = sum(weight.numel() for weight in model.parameters())
     removed = 1 - pruned.size / min(before, original.size)
     passed = removed >= SHARE and error < min(TOLERANCE, change / VISIBLE)

@@ -35,7 +35,7 @@ def _descend(phase: Phase) -> None:
     saving = settings.retrained_saving if log.incumbent.retrained else settings.first_saving
     resize, widths_first, misses, shrunk = True, needs_its_size(phase), 0, 0
     while phase.affords(3, parent := log.incumbent) and misses < settings.most_misses:
-        saving = min(max(saving, settings.least_saving), settings.most_saving)
+        saving = min(max(saving, settings.least_cut), settings.most_saving)
         if not (child := best_trial(phase, parent, saving, resize and not widths_first)):
             saving = saving / 2 if misses else settings.first_saving
             resize, widths_first, misses = True, False, misses + 1
@@ -45,14 +45,14 @@ def _descend(phase: Phase) -> None:
         reach = recoverable_drop(phase, child, share * phase.training_time(child))
         if (
             log.drop(child) > reach
-            and saving > settings.least_saving
+            and saving > settings.least_cut
             and shrunk < MOST_SHRUNK
             and phase.affords(5, child)
         ):
             bearable = (reach - log.drop(parent)) / max(log.drop(child) - log.drop(parent), 1e-9)
             saving, shrunk = saving * np.clip(bearable, 0.35, 0.75), shrunk + 1
             continue
-        child, shrunk = recovered(phase, child, 1.7 * share if saving > 1.5 * settings.least_saving else 1), 0
+        child, shrunk = recovered(phase, child, 1.7 * share if saving > 1.5 * settings.least_cut else 1), 0
         child = log.record(child, retune=log.passes(child) and phase.affords(10, child))
         if log.passes(child):  # the less of the time it took, the deeper the next cut can be
             saving *= np.clip(0.35 * math.log(1 + max(phase.left, 0) / child.trained), 0.5, 1.6)

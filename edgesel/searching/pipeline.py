@@ -193,7 +193,7 @@ class Search:
         steps = RealSteps(
             builder, executor, proposer, recorder, ladder if resizable else ladder[:1], deadline
         )
-        recipe = 2 if len(teacher.split) >= settings.plenty_of_images else 1
+        recipe = max(2 if len(teacher.split) >= settings.plenty_of_images else 1, settings.least_recipe)
 
         def outcome(entry: Entry) -> Outcome:
             plan, loss = stored_plan(run, entry), precisions.get(entry.precision, 0)

@@ -47,12 +47,16 @@ def trained(phase: Phase, child: Outcome, seconds: float, recipes: Sequence[int]
     nearest = sorted(range(len(RECIPES)), key=lambda other: (abs(other - child.recipe), -other))
     results = log.train(child, seconds, recipes or nearest[: log.steps.workers])
     best = min(results, key=lambda outcome: outcome.loss, default=None)
-    if best and (best.loss <= child.loss or log.drop(best) <= log.drop(child)):
+    if best and (best.loss <= phase.settings.kept_round * child.loss or log.drop(best) <= log.drop(child)):
         return best
     too_bold = (
         not best or seconds > 4 * phase.trial_seconds or best.loss > phase.settings.clearly * child.loss
     )
-    return replace(child, recipe=max(0, child.recipe - too_bold), trained=child.trained + seconds)
+    return replace(
+        child,
+        recipe=max(phase.settings.least_recipe, child.recipe - too_bold),
+        trained=child.trained + seconds,
+    )
 
 
 def recoverable_drop(phase: Phase, child: Outcome, seconds: float) -> float:

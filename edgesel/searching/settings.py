@@ -30,6 +30,7 @@ class Settings:
     first_saving: float = log(1.35)  # a hard task can recover from about this in a few minutes
     retrained_saving: float = log(2.0)  # a task that bore an aggressive cut is easy
     least_saving: float = log(1.06)  # less is lost in the timing's noise
+    least_cut: float = least_saving
     most_saving: float = log(3.0)  # past this, sensitivity no longer predicts the loss
     most_misses: int = 3  # cuts in a row that give no child: nothing is left to cut
     sensitivity_share: float = 0.035  # of the time left
@@ -57,6 +58,8 @@ class Settings:
     growth_range: tuple[float, float] = (1.5, 6.0)  # a training round's length over all before it
     stalled: float = 0.97  # the share of a loss that a useless round leaves
     clearly: float = 1.15  # a ratio of losses that is more than noise
+    kept_round: float = 1.0  # a round that leaves more of the loss than this is undone
+    least_recipe: int = 0
     plenty_of_images: int = 10_000  # with fewer, a high learning rate forgets what the model knew
 
     # Resizing without training.
@@ -76,12 +79,16 @@ class Settings:
     front_models: int = 8
 
 
-# A detector's trials are slow and see few images, but its labels go on teaching it for longer.
+# A detector's trials are slow and its mAP is noisy, but its labels go on teaching it. So it takes
+# fewer and deeper cuts, and a round that seems to stall or to hurt a little is not believed.
 FOR_DETECTORS = Settings(
     first_saving=log(1.8),
+    least_cut=log(1.2),
     rivals_share=0.06,
     aggressive=False,
     first_decay=0.55,
     decay_range=(0.45, 1.0),
-    plenty_of_images=0,
+    stalled=1.1,
+    kept_round=1.25,
+    least_recipe=2,
 )

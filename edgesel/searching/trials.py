@@ -16,7 +16,9 @@ def best_trial(phase: Phase, parent: Outcome, saving: float, resize: bool = True
     )
     recipes = [parent.recipe]
     if spare > 2 or (spare == 2 and len(contests) % 2):
-        bolder = parent.recipe == 0 or (parent.recipe < len(RECIPES) - 1 and len(contests) % 4 < 2)
+        bolder = parent.recipe <= settings.least_recipe or (
+            parent.recipe < len(RECIPES) - 1 and len(contests) % 4 < 2
+        )
         recipes.append(parent.recipe + (1 if bolder else -1))
     sensitivity = 0 if parent.retrained else settings.sensitivity_share * phase.left
     rivals = spare - len(recipes) + 1

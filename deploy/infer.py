@@ -74,7 +74,8 @@ def placed(image: Image.Image, steps: dict) -> tuple:
         canvas[:] = LETTERBOX_GREY
     down, across = (canvas.shape[0] - image.height) // 2, (canvas.shape[1] - image.width) // 2
     canvas[down : down + image.height, across : across + image.width] = pixels
-    top, left = round((canvas.shape[0] - height) / 2), round((canvas.shape[1] - width) / 2)
+    whole = int if steps.get("crop_rounds_down") else round
+    top, left = whole((canvas.shape[0] - height) / 2), whole((canvas.shape[1] - width) / 2)
     pixels = canvas[top : top + height, left : left + width] / 255
     batch = ((pixels - steps["mean"]) / steps["std"]).transpose(2, 0, 1)[None].astype(np.float32)
     return batch, (across - left, down - top, image.width, image.height)
@@ -102,8 +103,9 @@ def load(path: str) -> tuple:
 
 
 def run(session: onnxruntime.InferenceSession, batch: np.ndarray) -> np.ndarray:
-    """The first output."""
-    return session.run(None, {session.get_inputs()[0].name: batch})[0]
+    """The output that was scored: the first, unless the file says otherwise."""
+    places = json.loads(session.get_modelmeta().custom_metadata_map["edgesel"]).get("outputs")
+    return session.run(None, {session.get_inputs()[0].name: batch})[places[0]["position"] if places else 0]
 
 
 def detect(session: onnxruntime.InferenceSession, card: dict, image: Image.Image) -> list:

@@ -21,14 +21,17 @@ from edgesel.core import progress
 from edgesel.core.errors import InputError
 from edgesel.core.preprocessing import ModelCard
 from edgesel.core.task_names import TaskName
+from edgesel.data.classes import listed
+from edgesel.data.dataset import Data
 from edgesel.data.reading import open_data
 from edgesel.graph.capture import capture, eager_outputs
 from edgesel.graph.ladders import dense_ladder
 from edgesel.graph.masking import proven_channels
 from edgesel.graph.network import EXAMPLE_BATCH
+from edgesel.graph.output_layout import standardised
 from edgesel.graph.resizing import at_size
 from edgesel.graph.space import Space
-from edgesel.measures.naming import may_be_boxes
+from edgesel.measures.naming import fits, may_be_boxes, width_of
 from edgesel.models.factories import find_object
 from edgesel.models.sources import Source
 
@@ -54,10 +57,15 @@ def _example(source: Source) -> tuple[list[Tensor], bool]:
 
 
 def _subject(
-    source: Source, inputs: list[Tensor], card: ModelCard, device: torch.device | None = None
+    source: Source,
+    inputs: list[Tensor],
+    card: ModelCard,
+    device: torch.device | None = None,
+    scored: int | None = None,
 ) -> Subject:
-    """At its own input size."""
-    channels = proven_channels(capture(source.module, inputs, card).to(device))
+    """At its own input size. `scored` is the position of the output that data will judge."""
+    network = capture(source.module, inputs, card).to(device)
+    channels = proven_channels(network if scored is None else standardised(network, scored))
     notes = [*source.notes]
     frozen = [
         group
@@ -82,6 +90,33 @@ def _space(
 
     sizes = dense_ladder(network, image_sizes) if dense else None
     return Space(subject.channels, partial(at_size, network, subject.module), sizes, rectify)
+
+
+def _data_for(outputs: list[Tensor], read: Callable[..., Data]) -> tuple[Data, int]:
+    """The data, and the output that its labels describe: the first, or else the only other that fits."""
+    fitting, errors = [], []
+    for position, output in enumerate(outputs):
+        try:
+            data = read(classes=width_of(output.shape), may_detect=may_be_boxes(output.numpy()))
+        except InputError as error:
+            errors.append(error)
+            continue
+        if not position:
+            return data, 0
+        if data.kind != "unlabelled" and fits(data.kind, output.shape, data.class_names):
+            fitting.append((data, position))
+    if len(fitting) > 1:
+        raise InputError(
+            f"The labels fit outputs {listed(at for _, at in fitting)} of the model, and not its first. "
+            "Put the one that they describe first."
+        )
+    if not fitting:
+        raise errors[0]
+    data, position = fitting[0]
+    data.notes.append(
+        f"The labels do not fit the model's first output, so output {position} is scored on them."
+    )
+    return data, position
 
 
 def prepare_model(model: Model, options: ModelOptions, *, trained: bool = True) -> Subject:
@@ -121,20 +156,13 @@ def prepare_job(
     is_path = isinstance(data, str | os.PathLike)
     if is_path and not is_image:
         raise InputError(f"{source.name} does not take one image, so it needs a Dataset, passed from Python.")
-    width, may_detect = None, False
+    outputs: list[Tensor] = []
     with nullcontext() if is_path else suppress(InputError):  # a Dataset's tensors may have another size
-        first = eager_outputs(source.module, inputs)[0]
-        width = first.shape[1] if first.ndim > 1 else 1
-        may_detect = may_be_boxes(first.numpy())
-    splits = open_data(
-        data,
-        seed=seed,
-        class_names=source.class_names,
-        classes=width,
-        task=task,
-        own_metric=bool(measure),
-        may_detect=may_detect,
+        outputs = eager_outputs(source.module, inputs)
+    read = partial(
+        open_data, data, seed=seed, class_names=source.class_names, task=task, own_metric=bool(measure)
     )
+    splits, scored = _data_for(outputs, read) if outputs else (read(), 0)
     if not splits.from_pictures:
         inputs = [
             torch.from_numpy(x).contiguous() for x in splits.train.inputs(np.zeros(EXAMPLE_BATCH, int), None)
@@ -155,9 +183,9 @@ def prepare_job(
         guessed=not (splits.from_pictures or source.knows_normalisation),
         class_names=splits.class_names or source.class_names,
     )
-    subject = _subject(source, inputs, card, device)
+    subject = _subject(source, inputs, card, device, scored)
     chosen = choose_task(subject, splits, task, measure)
-    subject.original.card = card.model_copy(
+    subject.original.card = subject.original.card.model_copy(
         update={"task": chosen.name, "threshold": chosen.measure.threshold}
     )
     sizes = None

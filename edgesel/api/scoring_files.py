@@ -8,6 +8,7 @@ import numpy as np
 from edgesel.candidates.outputs import as_scored
 from edgesel.core import progress
 from edgesel.core.errors import InputError
+from edgesel.core.preprocessing import OutputPlace
 from edgesel.core.task_names import TaskName
 from edgesel.data.dataset import Data
 from edgesel.data.reading import open_data
@@ -43,7 +44,8 @@ class FileScorer:
             )
         self.name, self.model, self.target, self.preprocessing = name, model, target, card.preprocessing
         blank = np.zeros((1, card.preprocessing.channels, *card.preprocessing.size), np.float32)
-        output = target.run(model, [(blank,)])[0][0]
+        self.place = card.outputs[0] if card.outputs else OutputPlace(position=0)
+        output = self._run(blank)
         width, reading = width_of(output.shape), task or (None if card.task == "outputs" else card.task)
         key = (width, reading, *(card.class_names or ()))
         if key not in opened:
@@ -75,10 +77,13 @@ class FileScorer:
 
     def _output(self, indices: np.ndarray) -> np.ndarray:
         (images,) = self.split.inputs(indices, self.preprocessing)
-        output = np.concatenate(
-            [each[0] for each in self.target.run(self.model, [(x[None],) for x in images])]
+        return as_scored(self.kind, self._run(images), self.split, indices, self.preprocessing)
+
+    def _run(self, images: np.ndarray) -> np.ndarray:
+        answers = self.target.run(self.model, [(x[None],) for x in images])
+        return np.concatenate(
+            [np.moveaxis(each[self.place.position], self.place.batch_axis or 0, 0) for each in answers]
         )
-        return as_scored(self.kind, output, self.split, indices, self.preprocessing)
 
     def score(self, first: FileScorer) -> float:
         """Without labels, against the `first` file's answers."""

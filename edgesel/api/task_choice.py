@@ -49,10 +49,6 @@ def choose_task(
     subject: Subject, data: Data, asked: TaskName | None, metric: Callable[[Any, Any], float] | None
 ) -> Task:
     network = subject.original
-    if any(network.examples[name].shape[:1] != (2,) for name in network.graph.results):
-        raise InputError(
-            "Each of the model's outputs must have the batch as its first axis. Permute them at its end."
-        )
     if not network.examples[network.graph.results[0]].is_floating_point():
         raise InputError("The model's first output is whole numbers. Leave out its argmax.")
     some = np.random.default_rng(0).permutation(len(data.train))[: sample_size(network, SAMPLE)]

@@ -26,6 +26,9 @@ class Preprocessing(BaseModel, frozen=True):
     crop_mode: CropMode | None = None
     interpolation: Literal["nearest", "linear", "bilinear", "bicubic", "lanczos"] = "bilinear"
     bgr: bool = False  # blue comes first, in `mean` and `std` too
+    crop_rounds_down: bool = (
+        False  # where the margins are odd, as in transformers; torchvision rounds to even
+    )
 
     @property
     def channels(self) -> int:
@@ -66,6 +69,11 @@ def yolo_preprocessing(task: TaskName | None, size: tuple[int, int], channels: i
     return plain.model_copy(update=detector if task == "boxes" else {})
 
 
+class OutputPlace(BaseModel, frozen=True):
+    position: int  # among the model's own outputs
+    batch_axis: int | None = 0  # None for one that does not depend on the input
+
+
 class ModelCard(BaseModel, frozen=True):
     """The JSON under the `edgesel` metadata key of ONNX files and stored networks."""
 
@@ -77,6 +85,9 @@ class ModelCard(BaseModel, frozen=True):
     task: TaskName | None = None
     threshold: float | None = None  # above it a score means yes: 0 for logits, 0.5 after a sigmoid
     mask_size: tuple[int, int] | None = None  # at which masks are scored, where that is not the input's size
+    outputs: tuple[OutputPlace, ...] | None = (
+        None  # the scored one first; None if all are as edgesel reads them
+    )
 
     @property
     def scored_at(self) -> Preprocessing | None:

@@ -29,7 +29,7 @@ def notice_annotations(root: Folder, found: Found) -> None:
         if naming and path.suffix.lower() in (".json", ".jsonl") and "annotations" in path.as_posix().lower():
             found.unread = f"{path} holds annotations of these images, which edgesel does not read."
             return
-        if path.suffix.lower() in (".csv", ".tsv") and any(len(words) > 1 for words in naming):
+        if lines and path.suffix.lower() in (".csv", ".tsv") and labels_images(path, names):
             found.unread = f"{path} seems to hold these images' labels. Pass it as the data."
             return
         if naming or path.stem in stems or path.suffix.lower() in (".csv", ".tsv", ".json"):
@@ -39,6 +39,10 @@ def notice_annotations(root: Folder, found: Found) -> None:
             "pass it as the data" if doubtful.suffix.lower() in (".csv", ".tsv") else "use --metric or a CSV"
         )
         found.notes.append(f"{doubtful} is not read. If it holds labels, {cure}.")
+
+
+def labels_images(table: Path, names: set[str]) -> bool:
+    return any(len(words) > 1 and names.intersection(words) for words in _lines_of_words(table))
 
 
 def _text_files(folder: Folder, depth: int) -> Iterator[Path]:

@@ -17,7 +17,7 @@ from edgesel.data.stores import FileStore, Store
 MASKS_SURVEYED = 100  # per split
 PAIRS_COMPARED = 8
 MOST_CLASSES = 100_000
-VOID = 255
+VOID, BLUR = 255, 32
 IF_QUANTITIES = " If the labels are quantities, pass --task regression."
 
 
@@ -113,6 +113,11 @@ def settle_masks(found: Found, model_names: list[str] | None, classes: int | Non
     if count == 2 and values == [0, VOID]:
         table[VOID] = 1
         found.notes.append(f"The masks hold only 0 and {VOID}, so {VOID} is read as class 1.")
+    elif count == 2 and _nearly_binary(counts):
+        table[: VOID + 1] = np.arange(VOID + 1) > VOID / 2
+        found.notes.append(
+            f"The masks are nearly all 0 and {VOID}, so pixels from 128 up are read as class 1."
+        )
     elif len(set(beyond) - {VOID}) > 1 or (share > 0.5 and beyond != [VOID]) or share == 1:
         raise InputError(
             f"The model tells {count} classes apart, but {share:.0%} of the masks' pixels hold "
@@ -124,6 +129,12 @@ def settle_masks(found: Found, model_names: list[str] | None, classes: int | Non
     for split in found.splits.values():
         split.mask_classes = table
     return model_names or [str(number) for number in range(count)]
+
+
+def _nearly_binary(counts: np.ndarray) -> bool:
+    """JPEG and antialiasing leave many values near white, where labels would have one or two."""
+    dark, light = counts[:BLUR], counts[VOID + 1 - BLUR : VOID + 1]
+    return np.count_nonzero(light) > 2 and dark.sum() + light.sum() > 0.9 * counts.sum()
 
 
 def _survey(found: Found) -> np.ndarray:

@@ -6,20 +6,30 @@ from pathlib import Path
 import numpy as np
 
 from edgesel.core.errors import InputError
-from edgesel.data.annotations import notice_annotations
+from edgesel.data.annotations import labels_images, notice_annotations
+from edgesel.data.boxes.voc import voc_images
 from edgesel.data.classes import canonical, listed
 from edgesel.data.expectation import Expectation
 from edgesel.data.images import Found, ImageSplit
 from edgesel.data.listing import IMAGE_SUFFIXES, Folder, without_aliases
-from edgesel.data.splitting import SPLIT_NAMES
+from edgesel.data.split_names import SPLIT_NAMES, split_called
 from edgesel.data.stores import FileStore
+from edgesel.data.table import read_split_tables
 
+HOLDERS = {
+    "images",
+    "imgs",
+    "data",
+    "unknown",
+    "unlabeled",
+    "unlabelled",
+}  # alone in a split, these are no class
 MASK_ENDINGS = ("", "_mask", "-mask", "_label", "_seg")
 
 
 def read_folder(path: Path, model: Expectation) -> Found:
     root = Folder(path)
-    found = _read_layout(root)
+    found = _read_layout(root, model)
     if model.needs_labels and not found.unread and not any(split.form for split in found.splits.values()):
         notice_annotations(root, found)
     if root.left_out:
@@ -30,7 +40,7 @@ def read_folder(path: Path, model: Expectation) -> Found:
     return found
 
 
-def _read_layout(root: Folder) -> Found:
+def _read_layout(root: Folder, model: Expectation) -> Found:
     notes: list[str] = []
     parts = parts_of(root)
     if {"images", "masks"} <= parts.keys() and (inside := split_folders(parts["images"], notes)):
@@ -38,14 +48,52 @@ def _read_layout(root: Folder) -> Found:
         if lacking := inside.keys() - mask_folders.keys():
             raise InputError(f"{parts['masks'].path} has no {listed(lacking)} folder, as images has. Add it.")
         return Found({name: _paired(inside[name], mask_folders[name]) for name in inside}, None, notes)
+    if "segmentationclass" in parts and (lists := voc_images(root, "Segmentation")):
+        return Found(_voc_masks(lists, parts["segmentationclass"], notes), None, notes)
     if splits := split_folders(root, notes):
-        return _read_splits(without_aliases(splits), notes)
+        splits = {name: _unwrapped(folder, name) for name, folder in without_aliases(splits).items()}
+        tables = {name: _table_of(folder) for name, folder in splits.items()}
+        if model.needs_labels and (tables.get("train") or all(tables.values())):
+            found = read_split_tables({name: path for name, path in tables.items() if path}, model)
+            found.notes += notes + [
+                f"The {name} split has no labels, and is left out." for name in tables if not tables[name]
+            ]
+            return found
+        return _read_splits(splits, notes)
     filled = [folder for folder in root.folders if folder.has_images]
     if len({folder.real for folder in filled}) == 1 and not root.loose_images:
-        return _read_layout(filled[0])  # the wrapper that unpacking an archive leaves
+        return _read_layout(filled[0], model)  # the wrapper that unpacking an archive leaves
     # Beside images/ and masks/, other folders are not read, so links may lead there.
     without_aliases({"train": parts["images"] if {"images", "masks"} <= parts.keys() else root})
     return _read_splits({"train": root}, notes)
+
+
+def _unwrapped(folder: Folder, split: str) -> Folder:
+    """Unpacking an archive of each split leaves test_set/test_set."""
+    filled = [child for child in folder.folders if child.has_images]
+    inner = len(filled) == 1 and not folder.loose_images and split_called(filled[0].name) == split
+    return filled[0] if inner and (filled[0].name == folder.name or filled[0].folders) else folder
+
+
+def _table_of(folder: Folder) -> Path | None:
+    """The one CSV that labels the images beside it."""
+    paths = [folder.path / name for name in folder.files if name.lower().endswith((".csv", ".tsv"))]
+    images = set(folder.loose_images)
+    tables = [path for path in paths if images and labels_images(path, images)]
+    return tables[0] if len(tables) == 1 else None
+
+
+def _voc_masks(lists: dict[str, list[str]], masks: Folder, notes: list[str]) -> dict[str, ImageSplit]:
+    by_stem, splits = {Path(name).stem: name for name in masks.images()}, {}
+    for name, paths in lists.items():
+        kept = [path for path in paths if Path(path).stem in by_stem]
+        if len(kept) < len(paths):
+            notes.append(
+                f"Left out {len(paths) - len(kept):,} {name} images that have no mask in {masks.path}."
+            )
+        own = FileStore(masks.path, [by_stem[Path(path).stem] for path in kept])
+        splits[name] = ImageSplit.of(FileStore(Path(), kept), masks=own)
+    return splits
 
 
 def _read_splits(folders: dict[str, Folder], notes: list[str]) -> Found:
@@ -54,6 +102,10 @@ def _read_splits(folders: dict[str, Folder], notes: list[str]) -> Found:
     }
     first = "train" if "train" in folders else next(iter(folders))
     classed = [name for name in folders if sum(child.has_images for child in folders[name].folders) > 1]
+    known = {name.casefold() for name in class_folders[first]}
+    for name, children in class_folders.items():
+        if len(children) == 1 and next(iter(children)).casefold() in HOLDERS - known:
+            class_folders[name] = {}
     names = sorted(set().union(*class_folders.values())) if first in classed else []
     found = Found({}, None, notes, spelled=True)
     for name, folder in folders.items():
@@ -83,9 +135,14 @@ def parts_of(folder: Folder) -> dict[str, Folder]:
 
 def split_folders(root: Folder, notes: list[str]) -> dict[str, Folder]:
     splits: dict[str, Folder] = {}
-    others = []
+    others, called = [], {child.name: split_called(child.name) for child in root.folders}
+    # One decorated name may be a class. A plain one has its split to itself.
+    plain = {SPLIT_NAMES.get(name.lower()) for name in called}
+    decorated = len(set(called.values()) - {None}) > 1
     for child in root.folders:
         name = SPLIT_NAMES.get(child.name.lower())
+        if not name and decorated and called[child.name] not in plain:
+            name = called[child.name]
         if name is None:
             others.append(child)
         elif splits.setdefault(name, child).real != child.real:

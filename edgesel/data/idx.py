@@ -12,7 +12,7 @@ import numpy as np
 from edgesel.core.errors import InputError, gist
 from edgesel.data.arrays import array_split, refuse_expansion
 from edgesel.data.images import Found
-from edgesel.data.splitting import SPLIT_NAMES
+from edgesel.data.split_names import SPLIT_NAMES
 
 IDX_NAME = re.compile(r"(?!\.)(.*?)(images[-.]idx[34]|labels[-.]idx1)-ubyte(\.gz)?", re.IGNORECASE)
 TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}

@@ -179,7 +179,12 @@ class Found:
 
 
 def _framing(preprocessing: Preprocessing) -> tuple:
-    return preprocessing.crop_pct, preprocessing.crop_mode, pixels.padding(preprocessing)
+    return (
+        preprocessing.crop_pct,
+        preprocessing.crop_mode,
+        preprocessing.crop_rounds_down,
+        pixels.padding(preprocessing),
+    )
 
 
 def _gather(

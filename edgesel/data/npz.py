@@ -12,7 +12,7 @@ from edgesel.core.errors import InputError, gist
 from edgesel.data.arrays import array_split, refuse_expansion
 from edgesel.data.classes import canonical, listed
 from edgesel.data.images import Found
-from edgesel.data.splitting import SPLIT_NAMES
+from edgesel.data.split_names import SPLIT_NAMES
 
 ROLES = {
     **dict.fromkeys(("x", "images", "image", "imgs", "data", "inputs", "arr0"), "images"),

@@ -73,8 +73,12 @@ def fit(
         padded = Image.new("I;16" if fill == NO_CLASS else image.mode, size, fill)
         padded.paste(image, ((padded.width - image.width) // 2, (padded.height - image.height) // 2))
         image = padded
-    left, top = round((image.width - width) / 2), round((image.height - height) / 2)
+    left, top = (_margin(extra, preprocessing) for extra in (image.width - width, image.height - height))
     return image if image.size == (width, height) else image.crop((left, top, left + width, top + height))
+
+
+def _margin(extra: int, preprocessing: Preprocessing) -> int:
+    return extra // 2 if preprocessing.crop_rounds_down else round(extra / 2)
 
 
 def _linear(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
@@ -91,7 +95,7 @@ def placement(width: int, height: int, preprocessing: Preprocessing) -> tuple[in
     """Where `fit` puts such an image: its left, top, right and bottom, in the input's pixels."""
     resized = _resized(width, height, preprocessing)
     left, top = (
-        (side - own) // 2 if own < side else -round((own - side) / 2)
+        (side - own) // 2 if own < side else -_margin(own - side, preprocessing)
         for side, own in zip(preprocessing.size[::-1], resized, strict=True)
     )
     return left, top, left + resized[0], top + resized[1]

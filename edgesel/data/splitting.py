@@ -10,12 +10,6 @@ from edgesel.data.images import ImageSplit
 from edgesel.data.stores import FINGERPRINT_DEPTHS
 from edgesel.data.strata import strata_of
 
-SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
-
 
 def complete_splits(
     given: dict[str, ImageSplit], kind: Kind, seed: int, notes: list[str]

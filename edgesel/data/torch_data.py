@@ -19,7 +19,7 @@ from edgesel.data import pixels
 from edgesel.data.classes import canonical
 from edgesel.data.holdout import MOST_COMPARED
 from edgesel.data.images import Found, ImageSplit
-from edgesel.data.splitting import SPLIT_NAMES
+from edgesel.data.split_names import SPLIT_NAMES
 from edgesel.data.stores import Store, digest
 from edgesel.data.thumbnails import thumbnail
 from edgesel.data.torch_targets import TargetSurvey

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from edgesel.core.errors import InputError
 from edgesel.graph.builder import Builder, Shape
 from edgesel.graph.nodes import CONVOLUTIONS, TRANSPOSED, Batch, Ref
 
@@ -105,7 +106,7 @@ def cut(graph: Builder, call: Captured) -> Any:
     return graph.emit("slice.Tensor", self=call.source, dim=axis, start=start, end=end, step=step)
 
 
-@rewrites("split", "split_with_sizes", "chunk", "tensor_split")
+@rewrites("split", "split_with_sizes", "chunk", "tensor_split", "unsafe_chunk", "unsafe_split")
 def split(graph: Builder, call: Captured) -> Any:
     axis, start, parts = call.args["dim"] % len(call.before), 0, []
     if isinstance(call.before[axis], Batch):  # as when two images share one pass through a backbone
@@ -190,6 +191,11 @@ def pad(graph: Builder, call: Captured) -> Any:
 def layer(graph: Builder, call: Captured) -> Any:
     """Every layer gets a bias, for folding and repair to write to, and one setting per axis."""
     args, op, axes = dict(call.args), call.op, len(call.after) - 2
+    if isinstance(args.get("groups"), Batch):
+        raise InputError(
+            "The model gives each image its own kernels, with the batch size as a convolution's `groups`, "
+            "which ONNX cannot express. Use ordinary convolutions, and mix their results."
+        )
     if not graph.is_constant(args["weight"]):
         return None
     weight = graph.weights[args["weight"].name]
@@ -278,7 +284,8 @@ def adaptive_pool(graph: Builder, call: Captured) -> Any:
     _, kind, pool = call.op.removesuffix(".default").split("_")
     axes, after = int(pool[-2]), call.after if kind == "avg" else call.after[0]
     sizes = list(zip(call.before[-axes:], after[-axes:], strict=True))
-    if any(old % new for old, new in sizes) or (kind == "avg" and all(new == 1 for _, new in sizes)):
+    uneven = any(old % new for old, new in sizes)
+    if kind == "avg" and (uneven or all(new == 1 for _, new in sizes)):
         return None
     window = [old // new for old, new in sizes]
     if kind == "avg":
@@ -287,5 +294,18 @@ def adaptive_pool(graph: Builder, call: Captured) -> Any:
             if call.before == after
             else graph.emit(f"avg_{pool}.default", self=call.source, kernel_size=window)
         )
-    values = graph.emit(f"max_{pool}.default", self=call.source, kernel_size=window)
+    values = (
+        call.source if uneven else graph.emit(f"max_{pool}.default", self=call.source, kernel_size=window)
+    )
+    for axis, (old, new) in enumerate(
+        sizes if uneven else [], len(after) - axes
+    ):  # ONNX has no uneven windows
+        spans = (
+            graph.emit(
+                "slice.Tensor", self=values, dim=axis, start=at * old // new, end=-(-(at + 1) * old // new)
+            )
+            for at in range(new)
+        )
+        peaks = [graph.emit("amax.default", self=span, dim=[axis], keepdim=True) for span in spans]
+        values = graph.emit("cat.default", tensors=peaks, dim=axis)
     return [values, graph.emit("getitem", self=graph.emit(call.op, **call.args), index=1)]

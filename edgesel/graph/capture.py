@@ -4,7 +4,7 @@ import io
 import logging
 import operator as python
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr
 from typing import Any, cast
 
@@ -40,14 +40,23 @@ def quietly() -> Iterator[None]:
 
 @torch.no_grad()
 def eager_outputs(module: nn.Module, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """A model that takes only one example at a time is given them in turn."""
+
+    def outputs_for(batch: Iterable[Tensor]) -> list[Tensor]:
+        return [y for y in tree_leaves(module(*(x.clone() for x in batch))) if isinstance(y, Tensor)]
+
     try:
-        outputs = [y for y in tree_leaves(module(*(x.clone() for x in inputs))) if isinstance(y, Tensor)]
+        try:
+            outputs = outputs_for(inputs)
+        except Exception:
+            singly = [outputs_for(rows) for rows in zip(*(x.split(1) for x in inputs), strict=True)]
+            outputs = [torch.cat(torch.atleast_1d(parts)) for parts in zip(*singly, strict=True)]
     except Exception as error:
-        shapes = " and ".join("x".join(map(str, x.shape)) for x in inputs)
-        raise InputError(
-            f"The model fails on a batch of {shapes} ({gist(error)}). Give its input size with --size, "
-            "or set `model.example_inputs` to a batch of its real inputs. It must accept any batch size."
-        ) from error
+        shapes = " and ".join("x".join(map(str, x.shape[1:])) for x in inputs)
+        cure = "Give its input size with --size, or set `model.example_inputs` to a batch of its real inputs."
+        if not any(isinstance(layer, nn.Conv2d) for layer in module.modules()):
+            cure = "If it reads no images, pass a Dataset from Python, or set `model.example_inputs`."
+        raise InputError(f"The model fails on one input of {shapes} ({gist(error)}). {cure}") from error
     if not outputs:
         raise InputError("The model returns no tensors. Make it return a tensor, or a tuple or dict of them.")
     return outputs
@@ -59,19 +68,34 @@ def capture(module: nn.Module, inputs: Sequence[Tensor], card: ModelCard) -> Net
     others = [torch.cat([x, x[:1]]) for x in inputs]
     expected = _one_at_a_time(module, others)
     if isinstance(module, Network):
+        card = card.model_copy(update={"outputs": module.card.outputs})
         return by_image(folded(Network(module.graph, module.weights, card)))
-    try:
+
+    def captured(batch: Sequence[Tensor]) -> Network:
         with interruptible(), quietly():
-            network = by_image(folded(_translate(_export(module, inputs), inputs, card)))
-        with torch.no_grad():
-            difference = mismatch(expected, network.run(others))
+            return by_image(folded(_translate(_export(module, batch), batch, card)))
+
+    try:
+        try:
+            network = captured(inputs)
+        except InputError:
+            raise
+        except Exception:  # len(x) or view(1, -1) fixes the batch size, and files run at 1
+            network = captured([x[:1] for x in inputs])
     except InputError:
         raise
     except Exception as error:
         raise InputError(
             f"torch.export cannot capture the model ({gist(error)}). Its forward pass must not branch on "
-            "tensor values, call .item() or numpy, or assume a batch size. Move such steps, like non-maximum "
-            "suppression, outside the model."
+            "tensor values, or call .item() or numpy. Move such steps, like NMS, outside the model."
+        ) from error
+    try:
+        with torch.no_grad():
+            difference = mismatch(expected, network.run(others))
+    except RuntimeError as error:
+        raise InputError(
+            f"The model fixes its batch size, and moves the batch off the first axis ({gist(error)}). "
+            "Write x.shape[0] where it has len(x) or a number."
         ) from error
     if difference > TOLERANCE:
         raise InputError(
@@ -101,11 +125,15 @@ def _export(module: nn.Module, inputs: Sequence[Tensor]) -> torch.export.Exporte
     inputs = tuple(x.clone() for x in inputs)
     sizes = torch.export.ShapesCollection()
     for x in inputs:
-        sizes[x] = {0: torch.export.Dim.DYNAMIC}
+        sizes[x] = {0: torch.export.Dim.DYNAMIC} if len(x) > 1 else {}
     with torch.no_grad():
         program = torch.export.export(module, inputs, dynamic_shapes=sizes)
+    cells = {node.target for node in program.graph.nodes if str(node.target).endswith("_cell.default")}
     # Functionalising takes longer than the capture, and most models do not need it.
-    return program.run_decompositions({}) if any(map(_hides_dataflow, program.graph.nodes)) else program
+    if cells or any(map(_hides_dataflow, program.graph.nodes)):
+        table: Any = torch.export.default_decompositions() if cells else {}
+        return program.run_decompositions({cell: table[cell] for cell in cast(Any, cells)})
+    return program
 
 
 def _hides_dataflow(node: fx.Node) -> bool:
@@ -156,8 +184,13 @@ def _size(size: Any) -> Any:
     return Batch(int(times))
 
 
-def _shape(value: Any) -> Any:
-    return mapped(lambda x: [_size(n) for n in x.shape] if isinstance(x, Tensor) else None, value)
+def _shape(value: Any, batched: bool = False) -> Any:
+    """`batched` is for a tensor that was traced for one example: its first axis is taken for the batch."""
+
+    def sizes(x: Tensor) -> list[Any]:
+        return [Batch(n) if batched and not axis else _size(n) for axis, n in enumerate(x.shape)]
+
+    return mapped(lambda x: sizes(x) if isinstance(x, Tensor) else None, value)
 
 
 def _translate(program: torch.export.ExportedProgram, inputs: Sequence[Tensor], card: ModelCard) -> Network:
@@ -181,7 +214,7 @@ def _translate(program: torch.export.ExportedProgram, inputs: Sequence[Tensor], 
     for node in program.graph.nodes:
         if node.op == "call_function":
             builder.stem = node.name
-            values[node.name] = _translate_call(builder, node, values)
+            values[node.name] = _translate_call(builder, node, values, single=len(inputs[0]) == 1)
 
     results = [
         builder.spread(values[spec.arg.name]) if spec.arg.name in values else getattr(spec.arg, "value", None)
@@ -192,7 +225,7 @@ def _translate(program: torch.export.ExportedProgram, inputs: Sequence[Tensor], 
     return Network(Graph(tuple(given), tuple(builder.nodes), outputs).bypassing({}), builder.weights, card)
 
 
-def _translate_call(builder: Builder, node: fx.Node, values: dict[str, Any]) -> Any:
+def _translate_call(builder: Builder, node: fx.Node, values: dict[str, Any], single: bool) -> Any:
     result = node.meta.get("val")
     if node.target is python.getitem:
         parts, index = values[node.all_input_nodes[0].name], cast(int, node.args[1])
@@ -214,9 +247,13 @@ def _translate_call(builder: Builder, node: fx.Node, values: dict[str, Any]) -> 
     tensors = [x for x in node.all_input_nodes if isinstance(x.meta.get("val"), Tensor)]
     first, before = (tensors[0], tensors[0].meta["val"]) if tensors else (None, None)
     dtypes = getattr(before, "dtype", None), getattr(result, "dtype", None)
-    after = _shape(result)
-    alike = all((_shape(x.meta["val"]), x.meta["val"].dtype) == (after, dtypes[1]) for x in tensors)
-    call = Captured(op, args, resolve(first), _shape(before), after, dtypes, alike)
+    batched = {x: single and not builder.is_constant(resolve(x)) for x in tensors}
+    shapes = [_shape(x.meta["val"], batched[x]) for x in tensors]
+    after = _shape(result, any(batched.values()))
+    alike = all(
+        (shape, x.meta["val"].dtype) == (after, dtypes[1]) for x, shape in zip(tensors, shapes, strict=True)
+    )
+    call = Captured(op, args, resolve(first), shapes[0] if shapes else None, after, dtypes, alike)
 
     rewrite = REWRITES.get(op.partition(".")[0])
     if rewrite is not REWRITES["clone"]:

@@ -124,7 +124,13 @@ class Network(nn.Module):
         return [values[name] for name in self.graph.results]
 
     def arrange(self, outputs: Sequence[Any]) -> Any:
-        """Nest flat outputs as the original model did."""
+        """Order, turn and nest flat outputs as the original model did."""
+        if places := self.card.outputs:
+            restored = {
+                place.position: y[0] if place.batch_axis is None else y.movedim(0, place.batch_axis)
+                for y, place in zip(outputs, places, strict=True)
+            }
+            outputs = [restored[position] for position in range(len(places))]
         remaining = iter(outputs)
         return mapped(lambda leaf: next(remaining) if isinstance(leaf, Ref) else leaf, self.graph.outputs)
 

@@ -9,9 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from edgesel.core.errors import InputError
 from edgesel.graph.capture import TOLERANCE, capture, eager_outputs
 from edgesel.graph.network import EXAMPLE_BATCH, Network, exactly, mismatch
 from edgesel.graph.nodes import Node
+from edgesel.graph.output_layout import standardised
 
 LARGEST_CONSTANT = 2**18  # values
 
@@ -20,11 +22,14 @@ def at_size(network: Network, module: nn.Module, size: tuple[int, int]) -> Netwo
     """`network` was captured from `module`. It is captured again only if the edited graph differs from it."""
     images = torch.randn(EXAMPLE_BATCH, network.graph.inputs[0].shape[0], *size)
     expected = eager_outputs(module, [images])
-    with suppress(RuntimeError, ValueError, IndexError), torch.no_grad(), exactly():
+    with suppress(InputError, RuntimeError, ValueError, IndexError), torch.no_grad(), exactly():
         edited = _edited(network, module, images)
-        if mismatch(expected, edited.run([images.to(network.device)])) < TOLERANCE / 10:
+        if mismatch(expected, eager_outputs(edited, [images.to(network.device)])) < TOLERANCE / 10:
             return edited
-    return capture(module, [images], network.card.at(size)).to(network.device)
+    found = capture(module, [images], network.card.at(size).model_copy(update={"outputs": None}))
+    if places := network.card.outputs:
+        found = standardised(found, places[0].position)
+    return found.to(network.device)
 
 
 def _edited(network: Network, module: nn.Module, images: Tensor) -> Network:

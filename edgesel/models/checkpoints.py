@@ -18,6 +18,8 @@ from edgesel.models.stand_ins import stand_in
 from edgesel.models.trained_file import NETWORK_KEY
 
 NESTS = ("state_dict", "model_state_dict", "model", "model_state", "net", "network", "weights")
+WRAPPERS = {"_orig_mod", "module"}  # torch.compile and DataParallel add these, around any part
+COUNTERS = ("total_ops", "total_params")  # which profilers leave in every layer
 SAVE_AGAIN = "Save the weights with torch.save(model.state_dict(), path), or as safetensors."
 
 
@@ -25,8 +27,13 @@ def load_checkpoint(module: nn.Module, path: Path) -> list[str]:
     """Fills every weight of `module` from the file, or raises. Returns notes for the user."""
     notes: list[str] = []
     saved = _state_in(read_checkpoint(path), path, notes)
-    saved = {key.replace("_orig_mod.", ""): tensor for key, tensor in saved.items()}  # from torch.compile
     wanted = module.state_dict(keep_vars=True)
+    wrappers = WRAPPERS - {part for key in wanted for part in key.split(".")}
+    saved = {
+        ".".join(part for part in key.split(".") if part not in wrappers): tensor
+        for key, tensor in saved.items()
+        if key in wanted or not key.endswith(COUNTERS)
+    }
     prefix = _prefix(saved, wanted, path)
     state = {key.removeprefix(prefix): tensor for key, tensor in saved.items() if key.startswith(prefix)}
     filled = {id(wanted[key]) for key in state if key in wanted}  # a shared weight may be saved once

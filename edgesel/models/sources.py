@@ -2,7 +2,8 @@
 
 import copy
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from edgesel.models.builtin import BUILT_IN
 from edgesel.models.checkpoints import load_checkpoint
 from edgesel.models.factories import build_from_factory
 from edgesel.models.heads import fit_head
+from edgesel.models.hugging_face import load_hugging_face
 from edgesel.models.input_format import (
     Numbers,
     Size,
@@ -78,6 +80,7 @@ def load_model(
     else:
         raise InputError(f"A {type(model).__name__} is not a model. Pass an nn.Module, or a model's name.")
     module = module.cpu().float().eval()
+    module.register_forward_hook(_plain_outputs)
     if weights is not None:
         notes += load_checkpoint(module, weights)
     if record:
@@ -107,6 +110,8 @@ def _build(
     if place in ZOOS:
         return build_stock(place, name, download=not has_weights, trained=trained, notes=notes)
     refuse_program_file(path := Path(os.path.expanduser(spec)))
+    if place == "hf" or (path / "config.json").is_file():
+        return load_hugging_face(name if place == "hf" else str(path), notes)
     if is_yolo_checkpoint(path):
         return load_yolo(path)
     if spec.lower().endswith(WEIGHT_SUFFIXES):
@@ -124,7 +129,7 @@ def _build(
         return build_from_factory(spec)
     if spec not in BUILT_IN:
         raise InputError(
-            f"There is no model called {spec!r}. Use timm:NAME, torchvision:NAME, FILE.py:FACTORY, "
+            f"There is no model called {spec!r}. Use timm:NAME, torchvision:NAME, hf:NAME, FILE.py:FACTORY, "
             f"package.module:FACTORY, {', '.join(BUILT_IN)}, or what `edgesel train` wrote."
         )
     if trained and not has_weights:
@@ -148,6 +153,20 @@ def _unwrap(module: nn.Module) -> nn.Module:
         return _unwrap(module.module)
     compiled = dict(module.named_children()).get("_orig_mod")
     return module if compiled is None else _unwrap(compiled)
+
+
+def _plain_outputs(module: nn.Module, inputs: Any, output: Any) -> Any:
+    """A dataclass or a subclass of dict becomes a dict, which torch.export can take apart."""
+    if is_dataclass(output) and not isinstance(output, Mapping):
+        output = {field.name: getattr(output, field.name) for field in fields(output)}
+        output = {name: value for name, value in output.items() if value is not None}
+    if isinstance(output, Mapping):
+        return {name: _plain_outputs(module, inputs, value) for name, value in output.items()}
+    return (
+        type(output)(_plain_outputs(module, inputs, x) for x in output)
+        if type(output) in (tuple, list)
+        else output
+    )
 
 
 def _copy(module: nn.Module) -> nn.Module:

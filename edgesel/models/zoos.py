@@ -39,7 +39,7 @@ Recipe = tuple[Callable[[bool], nn.Module], bool]  # build(pretrained), and whet
 
 
 def _timm(name: str) -> Recipe:
-    timm = _extra("timm")
+    timm = extra("timm")
     if not timm.is_model(name):
         raise _unknown("timm", name, timm.list_models())
     try:
@@ -57,7 +57,7 @@ def _timm(name: str) -> Recipe:
 
 
 def _torchvision(spec: str) -> Recipe:
-    models = _extra("torchvision").models
+    models = extra("torchvision").models
     name, _, tag = spec.partition(".")
     if name not in models.list_models():
         raise _unknown("torchvision", name, models.list_models())
@@ -96,11 +96,11 @@ def _as_config(transforms: Any) -> dict[str, Any]:
     }
 
 
-def _extra(package: str) -> ModuleType:
+def extra(package: str) -> ModuleType:
     try:
         return importlib.import_module(package)
     except ImportError as error:
-        raise InputError(f"{package}: models need that package: pip install {package}") from error
+        raise InputError(f"This model needs the {package} package: pip install {package}") from error
 
 
 def _unknown(zoo: str, name: str, known: Iterable[str]) -> InputError:

@@ -11,6 +11,7 @@ Files = str | Path | Iterable[str | Path]
 
 # Field numbers in onnx.proto.
 GRAPH, INITIALIZER, RAW_DATA, EXTERNAL_DATA, DATA_LOCATION = 7, 5, 9, 13, 14
+NODE, ATTRIBUTE, TENSOR, SUBGRAPH = 1, 5, 5, 6
 MAX_BYTES = 2**31 - 1
 
 
@@ -60,7 +61,14 @@ def _inline_weights(model: bytes, path: Path) -> bytes:
         kept = (whole for number, _, whole in fields(tensor) if number not in (EXTERNAL_DATA, DATA_LOCATION))
         return b"".join([*kept, _field(RAW_DATA, weights)])
 
-    return _rewrite(model, GRAPH, lambda graph: _rewrite(graph, INITIALIZER, inline))
+    def in_attribute(attribute: bytes) -> bytes:
+        return _rewrite(_rewrite(attribute, TENSOR, inline), SUBGRAPH, in_graph)
+
+    def in_graph(graph: bytes) -> bytes:
+        graph = _rewrite(graph, NODE, lambda node: _rewrite(node, ATTRIBUTE, in_attribute))
+        return _rewrite(graph, INITIALIZER, inline)
+
+    return _rewrite(model, GRAPH, in_graph)
 
 
 def card_of(model: bytes) -> ModelCard:

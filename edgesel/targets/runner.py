@@ -387,6 +387,8 @@ def noise(entry: Any, size: Optional[Sequence[int]]) -> Any:
     import numpy as np
 
     guesses = [1, None, *size] if size and len(entry.shape) == 4 else [1] + [None] * len(entry.shape)
+    if size and len(entry.shape) == 4 and entry.shape[3] in (1, 3, 4):
+        guesses = [1, *size, None]  # channels last
     shape: List[Any] = [
         dim if isinstance(dim, int) and dim > 0 else guess for dim, guess in zip(entry.shape, guesses)
     ]

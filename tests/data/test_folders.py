@@ -223,7 +223,7 @@ def test_a_broken_link_to_an_image_is_named(tmp_path, target):
     ("counts", "file", "text", "message"),
     [
         ({"images": 3}, "labels.csv", "file,age\nimages/0.png,3", r"labels\.csv seems to hold"),
-        ({"train": 2, "val": 1}, "train/_classes.csv", "file, a, b\n1.png, 0, 1", "Pass it as the data"),
+        ({"train": 2, "val": 2}, "val/_classes.csv", "file, a, b\n1.png, 0, 1", "Pass it as the data"),
         ({"images/train": 2, "images/val": 1}, "labels/train/0.txt", "0 .5 .5 .1 .1", "holds annotations"),
         ({"train/images": 2, "val/images": 1}, "train/labels/0.txt", "0 .5 .5 .1 .1", "holds annotations"),
         ({"images": 3}, "annotations/all.json", '{"images": [{"file_name": "1.png"}]}', "holds annotations"),

@@ -12,7 +12,7 @@ from tests.graph.checks import between, captured, chain, conv
     [
         (lambda m, y: y if y.sum() > 0 else -y, "must not branch on tensor values"),
         (lambda m, y: y + torch.randn_like(y), "must not .* draw random numbers"),
-        (lambda m, y: y.view(2, 16, 8, 8), "must accept any batch size"),
+        (lambda m, y: y.view(2, 16, 8, 8), "fails on one input of 3x8x8"),
         (lambda m, y: y * (torch.ones(1) * y.shape[0]), "depend on the batch size"),
     ],
     ids=["branch", "noise", "fixed batch", "scaled by the batch"],

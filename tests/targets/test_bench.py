@@ -165,3 +165,21 @@ def test_drift_and_noise_are_noticed():
     assert unsteadiness(rounds(10, 10.1, 30, 9.9, 10)) == []
     assert "rose 18%" in unsteadiness(rounds(10, 10, 11, 11.8, 11.8))[0]
     assert "differ by 30%" in unsteadiness(rounds(10, 8, 12, 7, 13, 10))[0]
+
+
+def test_a_channels_last_file_whose_constant_is_in_a_second_file(tmp_path):
+    weights = onnx.numpy_helper.from_array(np.ones((3, 5), np.float32), "w")
+    nodes = [
+        onnx.helper.make_node("Constant", [], ["w"], value=weights),
+        onnx.helper.make_node("MatMul", ["x", "w"], ["y"]),
+    ]
+    given, result = (
+        onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
+        for name, shape in {"x": ["n", "h", "w", 3], "y": None}.items()
+    )
+    graph, opsets = onnx.helper.make_graph(nodes, "g", [given], [result]), [onnx.helper.make_opsetid("", 15)]
+    model = onnx.helper.make_model_gen_version(graph, opset_imports=opsets)
+    onnx.save(
+        model, tmp_path / "a.onnx", save_as_external_data=True, size_threshold=0, convert_attribute=True
+    )
+    assert edgesel.bench(tmp_path / "a.onnx", size=20, seconds=0.05).models[0].latency_ms > 0

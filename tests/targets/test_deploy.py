@@ -24,6 +24,7 @@ CONTEXTS = {TOP / "Dockerfile": TOP} | dict.fromkeys(sorted(DEPLOY.glob("*/Docke
 
 COLOURS = {"mean": (0.5, 0.4, 0.3), "std": (0.1, 0.2, 0.3)}
 STEPS = [
+    Preprocessing(size=(16, 16), **COLOURS, crop_pct=0.84, crop_mode="center", crop_rounds_down=True),
     Preprocessing(size=(16, 24), **COLOURS, crop_mode="letterbox", interpolation="linear"),
     Preprocessing(size=(12, 20), mean=(0.5,), std=(0.2,)),
     Preprocessing(size=(12, 20), mean=(0.5,), std=(0.2,), crop_mode="border", interpolation="nearest"),

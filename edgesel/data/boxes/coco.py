@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from edgesel.data.boxes.geometry import as_shares
 from edgesel.data.classes import canonical, listed
 from edgesel.data.images import Found, ImageSplit
 from edgesel.data.listing import Folder, read_text
-from edgesel.data.splitting import SPLIT_NAMES
+from edgesel.data.split_names import split_mentioned
 from edgesel.data.stores import FileStore
 
 OTHER_ANNOTATIONS = ("captions", "person_keypoints", "stuff", "panoptic", "image_info")
@@ -21,7 +20,7 @@ OTHER_ANNOTATIONS = ("captions", "person_keypoints", "stuff", "panoptic", "image
 
 def coco_files(root: Folder) -> dict[str, Path]:
     """By split, which the file's name or its folder's tells."""
-    near = [root, *(f for f in root.folders if f.name.lower() == "annotations" or _split_of(f.name))]
+    near = [root, *(f for f in root.folders if f.name.lower() == "annotations" or split_mentioned(f.name))]
     paths = [
         folder.path / name
         for folder in near
@@ -32,7 +31,9 @@ def coco_files(root: Folder) -> dict[str, Path]:
     for path in paths:
         if '"annotations"' in (text := read_text(path)) and '"categories"' in text:
             split = (
-                _split_of(path.stem) or (path.parent != root.path and _split_of(path.parent.name)) or "train"
+                split_mentioned(path.stem)
+                or (path.parent != root.path and split_mentioned(path.parent.name))
+                or "train"
             )
             if files.setdefault(split, path) != path:
                 raise InputError(
@@ -40,10 +41,6 @@ def coco_files(root: Folder) -> dict[str, Path]:
                     "Keep one, or name them train.json, val.json and test.json."
                 )
     return files
-
-
-def _split_of(name: str) -> str | None:
-    return next(filter(None, map(SPLIT_NAMES.get, re.findall("[a-z]+", name.lower()))), None)
 
 
 def read_coco(files: dict[str, Path], root: Path) -> Found:
@@ -94,8 +91,8 @@ def _image_folder(path: Path, root: Path, names: list[str]) -> Path:
     """Splits may number their images alike, so a folder that is named after the file comes first."""
     tops = [path.parent, root, *([root.parent] if root.name.lower() == "annotations" else [])]
     tops = [folder for top in tops for folder in (top, top / "images", top / "data") if folder.is_dir()]
-    split = _split_of(path.stem)
-    own = [f.path for top in tops for f in Folder(top).folders if split and _split_of(f.name) == split]
+    split = split_mentioned(path.stem)
+    own = [f.path for top in tops for f in Folder(top).folders if split and split_mentioned(f.name) == split]
     tried = [*own, *(folder / "images" for folder in own), *tops]
     for folder in tried:
         if all(os.path.isfile(folder / name) for name in names[:1] + names[-1:]):

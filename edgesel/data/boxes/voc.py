@@ -11,18 +11,18 @@ from edgesel.core.errors import InputError, gist
 from edgesel.data.boxes.geometry import as_shares
 from edgesel.data.classes import canonical
 from edgesel.data.listing import Folder, read_text
-from edgesel.data.splitting import SPLIT_NAMES
+from edgesel.data.split_names import SPLIT_NAMES
 
 
-def voc_images(root: Folder) -> dict[str, list[str]]:
-    """By split, as the files in ImageSets/Main say. Empty for any other layout."""
+def voc_images(root: Folder, lists: str = "Main") -> dict[str, list[str]]:
+    """By split, as the files in that folder of ImageSets say. Empty for any other layout."""
     folder = next((child for child in root.folders if child.name == "JPEGImages"), None)
     if not folder:
         return {}
     paths = {os.path.splitext(name)[0]: os.path.join(folder.path, name) for name in folder.images()}
     splits = {}
     for word, split in {"trainval": "train", **SPLIT_NAMES}.items():  # so that train.txt wins
-        if (file := root.path / "ImageSets" / "Main" / f"{word}.txt").is_file():
+        if (file := root.path / "ImageSets" / lists / f"{word}.txt").is_file():
             stems = list(filter(None, map(str.strip, read_text(file).splitlines())))
             if missing := next((stem for stem in stems if stem not in paths), None):
                 raise InputError(f"{file} lists {missing}, which is not in {folder.path}. Remove that line.")

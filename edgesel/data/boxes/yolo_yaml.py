@@ -10,7 +10,7 @@ from edgesel.data.classes import canonical
 from edgesel.data.expectation import WITHOUT_LABELS
 from edgesel.data.images import Found, ImageSplit
 from edgesel.data.listing import Folder, read_text
-from edgesel.data.splitting import SPLIT_NAMES
+from edgesel.data.split_names import SPLIT_NAMES
 from edgesel.data.stores import FileStore
 
 EMPTY = ("", "~", "null", "None")

@@ -1,6 +1,8 @@
 """Prune stock models by 30%, export them, and compare onnxruntime's outputs with the masked model's.
 
-python benchmarks/stock_models.py [developed | held-out | yolo | MODEL ...]
+python benchmarks/stock_models.py [--onnx] [developed | held-out | yolo | MODEL ...]
+
+With --onnx, each model is first exported by torch.onnx.export, and edgesel is given only that file.
 """
 
 import os
@@ -78,9 +80,13 @@ def lively(spec: str) -> tuple[nn.Module, tuple[int, int]]:
 
 
 @torch.no_grad()
-def check(spec: str) -> tuple[bool, str]:
+def check(spec: str, through_onnx: bool) -> tuple[bool, str]:
     model, size = lively(spec)
-    subject = prepare_model(model, ModelOptions(size=size))
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.onnx")
+        if through_onnx:
+            torch.onnx.export(model, (torch.zeros(1, 3, *size),), path, verbose=False)
+        subject = prepare_model(path if through_onnx else model, ModelOptions(size=size))
     original, channels, selector = subject.original, subject.channels, Selector(subject, seed=0)
     plan = selector.plan("magnitude", removal_counts(subject, SHARE))
     pruned, inputs = selector.network(plan), original.noise(1)
@@ -100,15 +106,15 @@ def check(spec: str) -> tuple[bool, str]:
 
 
 def main(choices: list[str]) -> int:
-    failures = 0
-    for choice in choices or SETS:
+    failures, through_onnx = 0, "--onnx" in choices
+    for choice in choices[through_onnx:] or SETS:
         specs, passes = SETS.get(choice, [choice]), 0
         print(
             "| Model | Result | Parameters | Removed | Error | Change | Opset | Frozen |\n" + "|---" * 8 + "|"
         )
         for spec in specs:
             try:
-                passed, row = check(spec)
+                passed, row = check(spec, through_onnx)
             except Exception as error:  # one model's failure is a row of the table
                 passed, row = False, f"| | | | | {type(error).__name__}: {error}"
             print(f"| {spec} | {'pass' if passed else 'FAIL'} | {row} |", flush=True)

@@ -104,8 +104,11 @@ def load(path: str) -> tuple:
 
 def run(session: onnxruntime.InferenceSession, batch: np.ndarray) -> np.ndarray:
     """The output that was scored: the first, unless the file says otherwise."""
-    places = json.loads(session.get_modelmeta().custom_metadata_map["edgesel"]).get("outputs")
-    return session.run(None, {session.get_inputs()[0].name: batch})[places[0]["position"] if places else 0]
+    card = json.loads(session.get_modelmeta().custom_metadata_map["edgesel"])
+    last = (card.get("file") or {}).get("channels_last")
+    outputs = session.run(None, {session.get_inputs()[0].name: np.moveaxis(batch, 1, 3) if last else batch})
+    output = outputs[card["outputs"][0]["position"] if card.get("outputs") else 0]
+    return np.moveaxis(output, 3, 1) if last and output.ndim == 4 else output
 
 
 def detect(session: onnxruntime.InferenceSession, card: dict, image: Image.Image) -> list:

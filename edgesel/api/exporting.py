@@ -11,8 +11,7 @@ from edgesel.core import progress
 from edgesel.core.errors import EdgeselError, InputError
 from edgesel.core.files import refuse_to_overwrite, write_atomically
 from edgesel.onnx_io.files import card_in, labelled, with_batch_of_one
-from edgesel.onnx_io.output_layout import restore_outputs
-from edgesel.onnx_io.yolo_metadata import label_for_yolo
+from edgesel.onnx_io.interface import restore_interface
 from edgesel.runs.findings import accuracy_of, doubts_about
 from edgesel.runs.folder import Run, open_run
 from edgesel.runs.model_files import stored_model, stored_weights
@@ -106,8 +105,7 @@ def export(
 
     if (card := card_in(model)).guessed:
         labelled(model, card.model_copy(update={"preprocessing": None}))
-    restore_outputs(model)
-    label_for_yolo(model)
+    restore_interface(model)
     content = model.SerializeToString() if dynamic_batch else with_batch_of_one(model)
     written = onnx_format.load_from_string(content)
     opset = max(used.version for used in written.opset_import if not used.domain)

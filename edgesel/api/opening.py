@@ -8,10 +8,12 @@ from typing import Any
 from torch import nn
 
 from edgesel.api.loading import captured_in, load
+from edgesel.core.quantities import parse_size
 from edgesel.graph.storage import is_stored_network
 from edgesel.models.sources import Source, load_model
 from edgesel.models.trained import load_trained
 from edgesel.models.trained_file import is_trained, read_record
+from edgesel.onnx_io.importing.opening import import_onnx
 from edgesel.runs.folder import MANIFEST, Result
 
 Model = str | os.PathLike[str] | nn.Module
@@ -30,6 +32,9 @@ def open_model(model: Model, options: ModelOptions, trained: bool = True) -> Sou
     if not isinstance(model, str | os.PathLike):
         return load_model(model, **vars(options))
     path = Path(model).expanduser()
+    if path.suffix.lower() == ".onnx" and not path.is_dir():
+        imported = import_onnx(path, None if options.size is None else parse_size(options.size))
+        return replace(load_model(imported, **vars(options)), name=str(path))
     if isinstance(model, Result) or is_written_by_edgesel(path):
         module, notes = read_model(path)
         source = load_model(module, **vars(options))

@@ -123,11 +123,11 @@ def prepare_model(model: Model, options: ModelOptions, *, trained: bool = True) 
     """`trained=False` is for jobs that need only its structure, so that they work offline."""
     source = open_model(model, options, trained)
     inputs, is_image = _example(source)
-    own = getattr(source.module, "card", None)
     card = ModelCard(
         preprocessing=source.preprocessing if is_image else None,
         class_names=source.class_names,
-        task=own.task if isinstance(own, ModelCard) else None,
+        task=source.own_card.task,
+        file=source.own_card.file,
     )
     subject = _subject(source, inputs, card)
     return replace(subject, space=_space(subject, card.task))
@@ -182,6 +182,7 @@ def prepare_job(
         preprocessing=source.preprocessing if is_image else None,
         guessed=not (splits.from_pictures or source.knows_normalisation),
         class_names=splits.class_names or source.class_names,
+        file=source.own_card.file,
     )
     subject = _subject(source, inputs, card, device, scored)
     chosen = choose_task(subject, splits, task, measure)

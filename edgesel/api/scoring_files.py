@@ -45,6 +45,7 @@ class FileScorer:
         self.name, self.model, self.target, self.preprocessing = name, model, target, card.preprocessing
         blank = np.zeros((1, card.preprocessing.channels, *card.preprocessing.size), np.float32)
         self.place = card.outputs[0] if card.outputs else OutputPlace(position=0)
+        self.channels_last = bool(card.file and card.file.channels_last)
         output = self._run(blank)
         width, reading = width_of(output.shape), task or (None if card.task == "outputs" else card.task)
         key = (width, reading, *(card.class_names or ()))
@@ -80,10 +81,12 @@ class FileScorer:
         return as_scored(self.kind, self._run(images), self.split, indices, self.preprocessing)
 
     def _run(self, images: np.ndarray) -> np.ndarray:
-        answers = self.target.run(self.model, [(x[None],) for x in images])
-        return np.concatenate(
+        images = np.moveaxis(images, 1, 3) if self.channels_last else images
+        answers = self.target.run(self.model, [(np.ascontiguousarray(x[None]),) for x in images])
+        output = np.concatenate(
             [np.moveaxis(each[self.place.position], self.place.batch_axis or 0, 0) for each in answers]
         )
+        return np.moveaxis(output, 3, 1) if self.channels_last and output.ndim == 4 else output
 
     def score(self, first: FileScorer) -> float:
         """Without labels, against the `first` file's answers."""

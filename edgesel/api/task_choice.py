@@ -128,7 +128,7 @@ def _known_task(subject: Subject, output: Tensor) -> TaskName:
         return "classes"
     # Training through a softmax never moves the sum of the scores, and training each by itself does.
     competing = width * scores.mean(1).square().mean() < CENTRED * scores.square().mean()
-    by_edgesel = isinstance(card, ModelCard)
+    by_edgesel = isinstance(card, ModelCard) and not card.file
     stock = type(subject.module).__module__.startswith(("torchvision.models", "timm.models"))
     if len(names) == width and (competing or by_edgesel or (stock and width >= IMAGENET_CLASSES)):
         return "classes"

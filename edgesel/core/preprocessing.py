@@ -74,6 +74,15 @@ class OutputPlace(BaseModel, frozen=True):
     batch_axis: int | None = 0  # None for one that does not depend on the input
 
 
+class FileInterface(BaseModel, frozen=True):
+    """Of the ONNX file that a model was read from. Its exports keep all of this."""
+
+    input: str
+    outputs: list[str]
+    channels_last: bool = False  # the input, and every output with four axes
+    metadata: dict[str, str] = {}
+
+
 class ModelCard(BaseModel, frozen=True):
     """The JSON under the `edgesel` metadata key of ONNX files and stored networks."""
 
@@ -85,6 +94,7 @@ class ModelCard(BaseModel, frozen=True):
     task: TaskName | None = None
     threshold: float | None = None  # above it a score means yes: 0 for logits, 0.5 after a sigmoid
     mask_size: tuple[int, int] | None = None  # at which masks are scored, where that is not the input's size
+    file: FileInterface | None = None
     outputs: tuple[OutputPlace, ...] | None = (
         None  # the scored one first; None if all are as edgesel reads them
     )

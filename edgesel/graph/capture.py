@@ -54,7 +54,7 @@ def eager_outputs(module: nn.Module, inputs: Sequence[Tensor]) -> list[Tensor]:
     except Exception as error:
         shapes = " and ".join("x".join(map(str, x.shape[1:])) for x in inputs)
         cure = "Give its input size with --size, or set `model.example_inputs` to a batch of its real inputs."
-        if not any(isinstance(layer, nn.Conv2d) for layer in module.modules()):
+        if not any(weight.ndim == 4 for weight in module.parameters()):
             cure = "If it reads no images, pass a Dataset from Python, or set `model.example_inputs`."
         raise InputError(f"The model fails on one input of {shapes} ({gist(error)}). {cure}") from error
     if not outputs:

@@ -55,7 +55,7 @@ def choose_preprocessing(module: nn.Module, options: dict[str, Any], notes: list
     fields: dict[str, Any] = DEFAULTS | own | options
     check_size(fields["size"], own.get("size", (0, 0)))
     first = first_convolution(module)
-    channels = len(own.get("mean", DEFAULTS["mean"]))
+    channels = len(own["mean"]) if "mean" in own else getattr(module, "input_channels", len(DEFAULTS["mean"]))
     # A stem that folds pixels into channels, as YOLOv5's does, hides the image's own count.
     if first is not None and (first.in_channels <= 4 or len(options.get("mean", ())) == first.in_channels):
         channels = first.in_channels

@@ -45,6 +45,11 @@ class Source:
     notes: list[str]
     knows_normalisation: bool
 
+    @property
+    def own_card(self) -> ModelCard:
+        card = getattr(self.module, "card", None)
+        return card if isinstance(card, ModelCard) else ModelCard()
+
 
 def load_model(
     model: str | Path | nn.Module,
@@ -124,7 +129,7 @@ def _build(
     if spec.endswith(".py"):
         raise InputError(f"Say which function or class in {spec} builds the model: {spec}:NAME.")
     if spec.lower().endswith(".onnx"):
-        raise InputError(f"{spec} can be timed with `edgesel bench`, but pruning needs the PyTorch model.")
+        raise InputError(f"{spec} can be pruned with `edgesel search`, but training needs the PyTorch model.")
     if name:
         return build_from_factory(spec)
     if spec not in BUILT_IN:

@@ -22,6 +22,13 @@ def labelled(model: onnx.ModelProto, card: ModelCard) -> onnx.ModelProto:
     return model
 
 
+def rename(graph: onnx.GraphProto, names: dict[str, str]) -> None:
+    for tensors in (each for node in graph.node for each in (node.input, node.output)):
+        tensors[:] = [names.get(name, name) for name in tensors]
+    for value in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        value.name = names.get(value.name, value.name)
+
+
 def with_batch_of_one(model: onnx.ModelProto) -> bytes:
     """Graphs are written for any batch, so only the declared shapes change. `model` is left as it was."""
     fixed = onnx.ModelProto()

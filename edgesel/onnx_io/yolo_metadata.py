@@ -5,8 +5,8 @@ import math
 import onnx
 from onnx import helper
 
-from edgesel.core.preprocessing import METADATA_KEY, yolo_preprocessing
-from edgesel.onnx_io.files import card_in
+from edgesel.core.preprocessing import yolo_preprocessing
+from edgesel.onnx_io.files import card_in, rename
 
 TASKS = {"boxes": "detect", "classes": "classify"}
 STRIDE = 32
@@ -30,11 +30,7 @@ def label_for_yolo(model: onnx.ModelProto) -> None:
         "end2end": False,
         "args": {"dynamic": False},  # or an open batch size would be taken for an open height and width
     }
-    helper.set_model_props(
-        model, {key: str(value) for key, value in metadata.items()} | {METADATA_KEY: card.model_dump_json()}
-    )
+    earlier = {entry.key: entry.value for entry in model.metadata_props}
+    helper.set_model_props(model, earlier | {key: str(value) for key, value in metadata.items()})
     if card.task == "boxes":  # programs that decode YOLO's files ask for these by name
-        names = {graph.input[0].name: "images", graph.output[0].name: "output0"}
-        graph.input[0].name, graph.output[0].name = names.values()
-        for tensors in (each for node in graph.node for each in (node.input, node.output)):
-            tensors[:] = [names.get(name, name) for name in tensors]
+        rename(graph, {graph.input[0].name: "images", graph.output[0].name: "output0"})

@@ -94,24 +94,27 @@ def _space(
 
 def _data_for(outputs: list[Tensor], read: Callable[..., Data]) -> tuple[Data, int]:
     """The data, and the output that its labels describe: the first, or else the only other that fits."""
-    fitting, errors = [], []
+    fitting, readings = list[tuple[Data, int]](), list[Data | InputError]()
     for position, output in enumerate(outputs):
         try:
             data = read(classes=width_of(output.shape), may_detect=may_be_boxes(output.numpy()))
         except InputError as error:
-            errors.append(error)
+            readings.append(error)
             continue
-        if not position:
-            return data, 0
+        readings.append(data)
         if data.kind != "unlabelled" and fits(data.kind, output.shape, data.class_names):
             fitting.append((data, position))
+        if not position and (fitting or data.kind == "unlabelled"):
+            return data, 0
     if len(fitting) > 1:
         raise InputError(
             f"The labels fit outputs {listed(at for _, at in fitting)} of the model, and not its first. "
             "Put the one that they describe first."
         )
     if not fitting:
-        raise errors[0]
+        if isinstance(readings[0], InputError):
+            raise readings[0]
+        return readings[0], 0
     data, position = fitting[0]
     data.notes.append(
         f"The labels do not fit the model's first output, so output {position} is scored on them."

@@ -1,6 +1,7 @@
 """Folders of image files: one per class, `images/` with `masks/`, or unlabelled; with splits or without."""
 
 import os
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -136,12 +137,11 @@ def parts_of(folder: Folder) -> dict[str, Folder]:
 def split_folders(root: Folder, notes: list[str]) -> dict[str, Folder]:
     splits: dict[str, Folder] = {}
     others, called = [], {child.name: split_called(child.name) for child in root.folders}
-    # One decorated name may be a class. A plain one has its split to itself.
-    plain = {SPLIT_NAMES.get(name.lower()) for name in called}
-    decorated = len(set(called.values()) - {None}) > 1
+    # One decorated name may be a class, and two for one split are not told apart.
+    counts = Counter(filter(None, called.values()))
     for child in root.folders:
         name = SPLIT_NAMES.get(child.name.lower())
-        if not name and decorated and called[child.name] not in plain:
+        if len(counts) > 1 and counts[called[child.name] or ""] == 1:
             name = called[child.name]
         if name is None:
             others.append(child)

@@ -32,6 +32,8 @@ class Settings:
     least_saving: float = log(1.06)  # less is lost in the timing's noise
     least_cut: float = least_saving
     most_saving: float = log(3.0)  # past this, sensitivity no longer predicts the loss
+    least_area: float = 0.0  # of the parent's input, after one cut; the next size down is always on offer
+    resizing_handicap: float = 1.0  # on the loss that a trial adds, if its input is smaller
     most_misses: int = 3  # cuts in a row that give no child: nothing is left to cut
     sensitivity_share: float = 0.035  # of the time left
     most_sensitivity_images: int = 2000
@@ -81,9 +83,12 @@ class Settings:
 
 # A detector's trials are slow and its mAP is noisy, but its labels go on teaching it. So it takes
 # fewer and deeper cuts, and a round that seems to stall or to hurt a little is not believed.
+# Training mends lost channels far better than lost pixels, which a short trial cannot show.
 FOR_DETECTORS = Settings(
     first_saving=log(1.8),
     least_cut=log(1.2),
+    least_area=0.7,
+    resizing_handicap=1.5,
     rivals_share=0.06,
     aggressive=False,
     first_decay=0.55,

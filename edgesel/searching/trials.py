@@ -27,6 +27,7 @@ def best_trial(phase: Phase, parent: Outcome, saving: float, resize: bool = True
     def price(child: Outcome) -> float:
         """Loss added for the saving, since one may have gone further. Another recipe must win clearly."""
         added = child.loss * (1 if child.recipe == parent.recipe else settings.clearly) - parent.loss
+        added *= settings.resizing_handicap if added > 0 and child.shrinkage > parent.shrinkage else 1
         return added / max(child.saving - parent.saving, 1e-3) if added > 0 else added
 
     return min(children, key=price, default=None)

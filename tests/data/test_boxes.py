@@ -132,6 +132,9 @@ def test_cocos_own_layout(tmp_path):
     assert_read(opened(tmp_path))
     alone = opened(tmp_path / "annotations" / "instances_val2017.json")
     assert len(alone.train) + len(alone.val) == 8 and "val2017" in alone.train.name(0)
+    write(tmp_path / "annotations" / "instances_train2017.json", coco("train")[:100])
+    with pytest.raises(InputError, match=r"train2017.json is empty or cut short"):
+        opened(tmp_path)
 
 
 def test_vocs_own_layout_with_images_that_were_shrunk_since(tmp_path):

@@ -57,7 +57,8 @@ def test_a_factory_imports_its_siblings_and_keeps_off_stdout(project, capsys, sp
         ("my_nets.py:broken", r"my_nets\.py, line 13 \(ZeroDivisionError"),
         ("script.py:build", "__main__"),
         ("absent.py:build", "no file absent.py"),
-        ("best.pt", "--weights best.pt"),
+        ("best.pth", "--weights best.pth"),
+        ("best.pt", "There is no file best.pt"),
         ("resnet18", "timm:NAME"),
     ],
 )

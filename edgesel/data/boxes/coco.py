@@ -29,7 +29,9 @@ def coco_files(root: Folder) -> dict[str, Path]:
     ]
     files: dict[str, Path] = {}
     for path in paths:
-        if '"annotations"' in (text := read_text(path)) and '"categories"' in text:
+        if not (text := read_text(path)).rstrip().endswith(("}", "]")):
+            raise InputError(f"{path} is empty or cut short. Export it again, or remove it.")
+        if '"annotations"' in text and '"categories"' in text:
             split = (
                 split_mentioned(path.stem)
                 or (path.parent != root.path and split_mentioned(path.parent.name))

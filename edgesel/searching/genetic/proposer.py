@@ -84,7 +84,8 @@ class Proposer:
         scores = genome.objectives(greedy_rows(genome, LATENCY, goal))
         prices = scores[:, LOSS] / np.log(np.maximum(self.cost(parent) / scores[:, LATENCY], 1.001))
         price = prices[scores[:, LATENCY] <= max(goal, scores[:, LATENCY].min())].min()
-        sizes = space.sizes(parent.size, settings.overshoot * math.exp(-cut.saving), settings.sizes_offered)
+        least_area = max(settings.overshoot * math.exp(-cut.saving), settings.least_area)
+        sizes = space.sizes(parent.size, least_area, settings.sizes_offered)
         context = replace(context, sizes=sizes, size_harm=max(price, 1e-9))
         return Genome(context, self.latency, genome.weights), cut.saving
 

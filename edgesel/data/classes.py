@@ -134,7 +134,7 @@ def settle_masks(found: Found, model_names: list[str] | None, classes: int | Non
 def _nearly_binary(counts: np.ndarray) -> bool:
     """JPEG and antialiasing leave many values near white, where labels would have one or two."""
     dark, light = counts[:BLUR], counts[VOID + 1 - BLUR : VOID + 1]
-    return np.count_nonzero(light) > 2 and dark.sum() + light.sum() > 0.9 * counts.sum()
+    return bool(np.count_nonzero(light) > 2 and dark.sum() + light.sum() > 0.9 * counts.sum())
 
 
 def _survey(found: Found) -> np.ndarray:

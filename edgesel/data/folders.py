@@ -17,14 +17,8 @@ from edgesel.data.split_names import SPLIT_NAMES, split_called
 from edgesel.data.stores import FileStore
 from edgesel.data.table import read_split_tables
 
-HOLDERS = {
-    "images",
-    "imgs",
-    "data",
-    "unknown",
-    "unlabeled",
-    "unlabelled",
-}  # alone in a split, these are no class
+# Alone in a split, these are no class.
+HOLDERS = {"images", "imgs", "data", "unknown", "unlabeled", "unlabelled"}
 MASK_ENDINGS = ("", "_mask", "-mask", "_label", "_seg")
 
 

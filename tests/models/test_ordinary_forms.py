@@ -11,10 +11,12 @@ import torch.nn.functional as F
 from torch import nn
 
 import edgesel
+from edgesel.api.opening import ModelOptions
+from edgesel.api.preparation import prepare_job
 from edgesel.core.errors import InputError
 from edgesel.graph.network import mismatch
+from edgesel.graph.plan import Plan
 from edgesel.models.sources import load_model
-from edgesel.runs.folder import open_run
 from tests.graph.checks import Model, assert_prunes, captured, conv
 from tests.shapes import SIDE
 
@@ -119,12 +121,14 @@ def test_the_logits_are_scored_and_the_file_keeps_the_models_layout(name, shapes
     assert scored == pytest.approx(result.original.test_accuracy)
 
 
-def test_a_search_resizes_a_model_whose_logits_come_second(shapes, tmp_path):
+def test_a_model_whose_logits_come_second_is_resized_stored_and_read_again(shapes, tmp_path):
     model = Returning(shapes.model, OUTPUTS["logits second"][0]).eval()
-    result = edgesel.search(model, shapes.folder, budget="6s", max_drop=90, output=tmp_path / "run")
-    assert any(entry.input_size[0] < SIDE for entry in open_run(result).entries.values())
-    again = edgesel.select(result, shapes.folder, method="saliency", remove="10%", output=tmp_path / "again")
-    assert again.metric == "accuracy" and edgesel.load(again).card.outputs[0].position == 1
+    smaller = prepare_job(model, shapes.folder, ModelOptions(), seed=0).space.build(Plan(size=(24, 24)))
+    assert mismatch(flat(model(*smaller.noise())), flat(smaller(*smaller.noise()))) < 1e-4
+    again = prepare_job(
+        edgesel.save(smaller, tmp_path / "a.safetensors"), shapes.folder, ModelOptions(), seed=0
+    )
+    assert again.task.name == "classes" and again.original.card.outputs[0].position == 1
 
 
 def test_labels_that_fit_two_later_outputs_are_not_guessed_at(shapes):

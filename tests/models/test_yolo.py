@@ -50,7 +50,7 @@ def test_it_gives_ultralytics_outputs_and_prunes(ultralytics, name, tmp_path):
     assert (source.preprocessing.size, source.class_names) == ((96, 96), list(NAMES.values()))
     ours, theirs = source.module(images), model(images)[0]
     assert mismatch(theirs.split(1, 1), ours.split(1, 1)) < 1e-4
-    if "cls" not in name:
+    if name in ("yolov5n", "yolo26n"):  # between them they have every kind of block
         source.module.example_inputs = (images,)
         assert_prunes(source.module)
 

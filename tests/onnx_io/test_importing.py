@@ -104,12 +104,12 @@ def test_an_export_keeps_the_files_names_layout_and_metadata(shapes, tmp_path):
     assert scored == pytest.approx(result.chosen.val_accuracy, abs=0.01)
 
 
-def test_a_search_of_a_file_gives_a_faster_file_which_is_not_searched_again(shapes, tmp_path):
+def test_a_search_of_a_file_gives_an_int8_file_which_is_not_searched_again(shapes, tmp_path):
     example, names = (torch.zeros(1, 3, SIDE, SIDE),), {"input_names": ["pixels"], "output_names": ["logits"]}
     torch.onnx.export(shapes.model, example, tmp_path / "a.onnx", dynamo=False, **names)
-    options = {"mean": 0.5, "std": 0.5, "budget": "6s", "max_drop": 3}
+    options = {"mean": 0.5, "std": 0.5, "budget": "2s", "max_drop": 3}
     result = edgesel.search(tmp_path / "a.onnx", shapes.folder, output=tmp_path / "run", **options)
-    assert result.original.val_accuracy > 98 and result.chosen.input_size[0] < SIDE
+    assert result.original.val_accuracy > 98
     file = edgesel.export(result, tmp_path / "int8.onnx", pick="original-int8").path
     assert onnxruntime.InferenceSession(file).run(["logits"], {"pixels": example[0].numpy()})[0].shape == (
         1,

@@ -45,7 +45,7 @@ def import_onnx(path: Path, size: tuple[int, int] | None) -> OnnxModule:
     channels, *own = (sides[3], *sides[1:3]) if channels_last else sides[1:]
     card = _card(model, path, channels or 3, image.name, channels_last)
     if not all(own):
-        own = size or (card.preprocessing.size if card.preprocessing else DEFAULTS["size"])
+        own = list(size or (card.preprocessing.size if card.preprocessing else DEFAULTS["size"]))
     noise = torch.rand(max(1, sides[0]), channels or 3, *own, generator=torch.Generator().manual_seed(0))
     given = (noise.permute(0, 2, 3, 1) if channels_last else noise).numpy()
     try:

@@ -52,6 +52,8 @@ class OnnxModule(nn.Module):
             raise InputError(f"edgesel cannot train through {listed(unknown)}")
         for node in nodes:
             operands = [constants.get(name) for name in node.input]
+            if node.op_type == "Gather" and _takes_everything(operands[1], shapes[node.input[0]]):
+                node.op_type = "Reshape"
             # Weights are read from the module, which a copy of them here would double.
             small = [x if x is None or x.size <= 16 else np.empty(0) for x in operands]
             call = Call(
@@ -101,6 +103,11 @@ def shapes_in(graph: onnx.GraphProto) -> dict[str, tuple[int, ...]]:
         value.name: tuple(dim.dim_value for dim in value.type.tensor_type.shape.dim) for value in values
     }
     return shapes | {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
+
+
+def _takes_everything(places: np.ndarray | None, shape: tuple[int, ...]) -> bool:
+    """PyTorch's exporter spells a change of strides in this way."""
+    return places is not None and len(shape) == 1 and np.array_equal(places.ravel(), np.arange(shape[0]))
 
 
 def _key(position: int) -> str:

@@ -1,4 +1,4 @@
-"""INT8 in the QDQ form that onnxruntime fuses: per-channel weights and uint8 activations."""
+"""INT8 with per-channel weights, in the QDQ form that onnxruntime fuses on a CPU, or in TensorRT's."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -17,6 +17,7 @@ RGB = 3
 FLOAT_LAYERS = (0, 1, 2, 3, 5, 8)
 MOVES_VALUES = {"MaxPool", "Resize", "Slice", "Reshape", "Transpose", "Flatten", "DepthToSpace"}
 COMPUTES = {"Add", "Mul", "Concat", "GlobalAveragePool", "AveragePool", "Sigmoid", "LeakyRelu"}
+AVERAGES = {"GlobalAveragePool", "AveragePool"}
 HARD = {"HardSwish", "HardSigmoid"}
 SATURATES = {"HardSwish": (-3, np.inf), "HardSigmoid": (-3, 3), "Sigmoid": (-8, 8), "Swish": (-8, np.inf)}
 
@@ -31,7 +32,7 @@ class Quantiser:
     """Finds what can run in integers. The last layers, and all that decodes their results, stay in float."""
 
     def __init__(self, model: onnx.ModelProto, symmetric: bool = False) -> None:
-        self.model, self.symmetric = model, symmetric
+        self.model, self.rewriter = model, TensorRtRewriter if symmetric else Rewriter
         self.nodes = list(model.graph.node)
         self.constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
         self.readers: dict[str, list[NodeProto]] = defaultdict(list)
@@ -67,19 +68,21 @@ class Quantiser:
         """The tensors whose ranges are needed."""
         asked: Ranges = defaultdict(lambda: (0.0, 1.0))
         for float_layers in FLOAT_LAYERS:
-            Rewriter(self, Calibration(asked), float_layers, weights=False).run()
+            self.rewriter(self, Calibration(asked), float_layers, weights=False).run()
         return list(asked)
 
     def quantise(self, calibration: Calibration, float_layers: int = 0) -> onnx.ModelProto:
         """`float_layers` leaves the first few in float: they are the sensitive ones in small networks."""
         return (
-            Rewriter(self, calibration, float_layers)
+            self.rewriter(self, calibration, float_layers)
             .run()
             .model(self.model.graph.input, self.model.graph.output)
         )
 
 
 class Rewriter:
+    """For CPUs: uint8 activations, rounded after every operator that has an integer kernel."""
+
     def __init__(
         self, found: Quantiser, calibration: Calibration, float_layers: int, weights: bool = True
     ) -> None:
@@ -105,15 +108,15 @@ class Rewriter:
                 self.keep(result, self.copy(node, source, *node.input[1:]), grid)
             elif follows and node.op_type in COMPUTES:
                 self.finish(result, self.copy(node, *(self.read(name)[0] for name in data)))
-            elif follows and node.op_type in HARD and not self.found.symmetric and self.is_standard(node):
+            elif follows and node.op_type in HARD and self.is_standard(node):
                 self.hard_activation(node)
             else:
-                inputs = [self.latest(name) for name in node.input]
-                self.draft.nodes.append(
-                    helper.make_node(node.op_type, inputs, node.output, self.draft.name())
-                )
-                self.draft.nodes[-1].attribute.extend(node.attribute)
+                self.in_float(node, *map(self.latest, node.input))
         return self.draft
+
+    def in_float(self, node: NodeProto, *inputs: str) -> None:
+        self.copy(node, *inputs)
+        self.draft.nodes[-1].output[:] = node.output
 
     def copy(self, node: NodeProto, *inputs: str) -> str:
         result = self.draft.add(node.op_type, *inputs)
@@ -122,13 +125,10 @@ class Rewriter:
 
     def grid(self, low: float, high: float) -> Grid:
         low, high = min(low, 0), max(high, 1e-6)
-        if self.found.symmetric:
-            return Grid(max(-low, high) / 127, 0)
         return Grid((high - low) / 255, round(-255 * low / (high - low)))
 
     def on(self, grid: Grid) -> tuple[str, str]:
-        kind = np.int8 if self.found.symmetric else np.uint8
-        return self.draft.constant(grid.scale, np.float32), self.draft.constant(grid.zero, kind)
+        return self.draft.constant(grid.scale, np.float32), self.draft.constant(grid.zero, np.uint8)
 
     def through(self, value: str, grid: Grid) -> str:
         scale = self.on(grid)
@@ -156,7 +156,6 @@ class Rewriter:
             and readers[0].output[0] not in self.found.outputs
         ):
             name = readers[0].output[0]
-            value = self.copy(readers[0], value, *readers[0].input[1:]) if self.found.symmetric else value
             self.keep(name, value, self.grid(*self.ranges[name]))
             return
         kinds = sorted(reader.op_type for reader in readers)
@@ -196,13 +195,8 @@ class Rewriter:
 
     def layer(self, node: NodeProto) -> None:
         weight, *bias = (self.found.constants[name] for name in node.input[1:])
-        settings = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-        if (
-            weight.ndim == 4
-            and weight.shape[1] == RGB
-            and settings.get("group", 1) == 1
-            and not self.found.symmetric
-        ):
+        settings = _settings(node)
+        if weight.ndim == 4 and weight.shape[1] == RGB and settings.get("group", 1) == 1:
             # The fast integer kernels read channels in fours, which halves the time of a first layer.
             weight, grid = np.pad(weight, ((0, 0), (0, 1), (0, 0), (0, 0))), self.read(node.input[0])[1]
             source = self.through(
@@ -221,12 +215,28 @@ class Rewriter:
     def parameters(
         self, node: NodeProto, settings: dict, weight: np.ndarray, bias: list, input_scale: float
     ) -> list[str]:
-        axis = int(node.op_type != "Conv" and not settings.get("transB"))
         depthwise = (
             node.op_type == "Conv" and settings.get("group", 1) == len(weight) > 1 and weight.shape[1] == 1
         )
-        largest = 127 if depthwise or self.found.symmetric else SAFE_WEIGHT
-        scale = np.abs(weight).max(tuple(a for a in range(weight.ndim) if a != axis), keepdims=True) / largest
+        largest = 127 if depthwise else SAFE_WEIGHT
+        steps, scale, bias = self.rounded_weight(node, weight, bias, input_scale, largest)
+
+        def stored(values: np.ndarray, step: np.ndarray, kind: type, axis: int) -> str:
+            parts: tuple = np.rint(values).astype(kind), step.ravel(), np.zeros(step.size, kind)
+            return self.draft.add("DequantizeLinear", *map(self.draft.constant, parts), axis=axis)
+
+        bias_step = scale.ravel() * np.float32(input_scale)
+        return [
+            stored(steps, scale, np.int8, _output_axis(node)),
+            *(stored(values / bias_step, bias_step, np.int32, 0) for values in bias),
+        ]
+
+    def rounded_weight(
+        self, node: NodeProto, weight: np.ndarray, bias: list, input_scale: float, largest: int
+    ) -> tuple[np.ndarray, np.ndarray, list]:
+        """Its steps, their scale, and the bias that makes up for the rounding."""
+        others = tuple(axis for axis in range(weight.ndim) if axis != _output_axis(node))
+        scale = np.abs(weight).max(others, keepdims=True) / largest
         floor = (
             np.abs(bias[0]).reshape(scale.shape) / input_scale / 2**30 if bias else 0
         )  # the bias must fit in int32
@@ -238,12 +248,64 @@ class Rewriter:
         if bias and node.op_type == "Conv" and (means := self.means.get(node.input[0])) is not None:
             means = np.pad(means, (0, max(0, weight.shape[1] - len(means))))
             bias = [bias[0] - mean_shift(steps * scale - weight, means)]
+        return steps, scale, bias
 
-        def stored(values: np.ndarray, step: np.ndarray, kind: type, axis: int) -> str:
-            parts: tuple = np.rint(values).astype(kind), step.ravel(), np.zeros(step.size, kind)
-            return self.draft.add("DequantizeLinear", *map(self.draft.constant, parts), axis=axis)
 
-        if not bias or self.found.symmetric:  # TensorRT 8 refuses an int32 bias
-            return [stored(steps, scale, np.int8, axis), *(self.draft.constant(b, np.float32) for b in bias)]
-        bias_step = scale.ravel() * np.float32(input_scale)
-        return [stored(steps, scale, np.int8, axis), stored(bias[0] / bias_step, bias_step, np.int32, 0)]
+class TensorRtRewriter(Rewriter):
+    """Symmetric int8, rounded only where a layer, an average or a shortcut reads it.
+
+    TensorRT fuses all between a layer and the next rounding: its bias, a residual Add, SiLU.
+    """
+
+    def run(self) -> Draft:
+        last_layer: dict[str, int] = defaultdict(lambda: -1)  # the latest integer layer behind a tensor
+        for position, node in enumerate(self.found.nodes):
+            inputs, behind = list(node.input), [last_layer[name] for name in node.input]
+            latest = position if node.output[0] in self.chosen else max(behind, default=-1)
+            last_layer.update(dict.fromkeys(node.output, latest))
+            if latest == position:
+                self.layer(node)
+                continue
+            follows = latest >= 0 and self.found.nodes[latest].op_type == "Conv"
+            is_residual = node.op_type == "Add" and 0 <= min(behind) < latest
+            if (
+                follows
+                and node.output[0] not in self.found.decoded
+                and (is_residual or node.op_type in AVERAGES)
+            ):
+                shortcut = behind.index(min(behind))
+                inputs[shortcut] = self.read(inputs[shortcut])[0]
+            self.in_float(node, *inputs)
+        return self.draft
+
+    def grid(self, low: float, high: float) -> Grid:
+        return Grid(max(-low, high, 1e-6) / 127, 0)
+
+    def on(self, grid: Grid) -> tuple[str, str]:
+        return self.draft.constant(grid.scale, np.float32), self.draft.constant(0, np.int8)
+
+    def layer(self, node: NodeProto) -> None:
+        source, grid = self.read(node.input[0])
+        if not self.weights:
+            return
+        weight, *bias = (self.found.constants[name] for name in node.input[1:])
+        steps, scale, bias = self.rounded_weight(node, weight, bias, grid.scale, 127)
+        # TensorRT 8.2 refuses int8 constants, so the weight is stored in float, already on its grid.
+        value = self.draft.constant(steps * scale, np.float32)
+        on = self.draft.constant(scale.ravel()), self.draft.constant(np.zeros(scale.size, np.int8))
+        for op in ("QuantizeLinear", "DequantizeLinear"):
+            value = self.draft.add(op, value, *on, axis=_output_axis(node))
+        value = self.copy(node, source, value)
+        # onnxruntime turns a layer's own bias into int32, which TensorRT refuses. It leaves an Add alone.
+        for values in bias:
+            by_channel = values.reshape(1, -1, *[1] * (weight.ndim - 2))
+            self.draft.add("Add", value, self.draft.constant(by_channel, np.float32))
+        self.draft.nodes[-1].output[0] = node.output[0]
+
+
+def _settings(node: NodeProto) -> dict:
+    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+
+
+def _output_axis(node: NodeProto) -> int:
+    return int(node.op_type != "Conv" and not _settings(node).get("transB"))

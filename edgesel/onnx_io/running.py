@@ -21,8 +21,8 @@ class Runtime:
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         signed = {t.name for t in model.graph.initializer if t.data_type == onnx.TensorProto.INT8}
         if any(n.op_type == "QuantizeLinear" and signed.intersection(n.input) for n in model.graph.node):
-            # TensorRT's form has 8-bit weights, whose sums saturate on x86 without VNNI, as on no GPU.
-            options.add_session_config_entry("session.x64quantprecision", "1")
+            # TensorRT's form is simulated in float: in integers it saturates on x86 without VNNI.
+            options.add_session_config_entry("session.disable_quant_qdq", "1")
         self.session = onnxruntime.InferenceSession(
             model.SerializeToString(), options, ["CPUExecutionProvider"]
         )

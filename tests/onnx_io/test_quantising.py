@@ -92,12 +92,16 @@ def error(expected, actual):
     return np.linalg.norm(expected - actual) / np.linalg.norm(expected - expected.mean(0))
 
 
-def operators_run(model, folder):
+def optimised(model, folder, level):
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_ENABLE_{level}")
     options.optimized_model_filepath, options.intra_op_num_threads = str(folder / "optimised.onnx"), 1
     onnxruntime.InferenceSession(with_batch_of_one(model), options, ["CPUExecutionProvider"])
-    return Counter(node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node)
+    return onnx.load(options.optimized_model_filepath).graph
+
+
+def operators_run(model, folder):
+    return Counter(node.op_type for node in optimised(model, folder, "EXTENDED").node)
 
 
 @pytest.mark.parametrize("symmetric", [False, True])
@@ -132,11 +136,33 @@ def test_the_symmetric_form_is_what_tensorrt_reads():
     zeros = [constants[node.input[2]] for node in graph.node if node.op_type.endswith("uantizeLinear")]
     assert {zero.data_type for zero in zeros} == {TensorProto.INT8}
     assert not any(numpy_helper.to_array(zero).any() for zero in zeros)
+    stored = [node.input[0] for node in graph.node if node.op_type.endswith("uantizeLinear")]
+    assert {constants[name].data_type for name in stored if name in constants} == {TensorProto.FLOAT}
 
 
-@pytest.mark.parametrize("make", [residual, hard, tokens, detecting])
-def test_onnxruntime_1_10_gives_the_same_outputs(make, old_runtime):
-    for model, limit in zip(both(make), (1e-4, 0.05), strict=True):
+@pytest.mark.parametrize("make", [residual, tokens])
+def test_biases_reach_tensorrt_in_float(make, tmp_path):
+    graph = optimised(both(make, symmetric=True)[1], tmp_path, "BASIC")  # what a provider is handed
+    assert TensorProto.INT32 not in {tensor.data_type for tensor in graph.initializer}
+
+
+def test_nothing_is_rounded_inside_what_tensorrt_fuses():
+    graph = both(residual, symmetric=True)[1].graph
+    makers = {node.output[0]: node.op_type for node in graph.node}
+    rounded = Counter(
+        (node.op_type, *(makers.get(name) == "DequantizeLinear" for name in node.input))
+        for node in graph.node
+    )
+    assert rounded["Conv", True, True] == 4 and rounded["Add", True, False] == 1  # the shortcut alone
+    assert rounded["Sigmoid", False] == rounded["Mul", False, False] == 1
+
+
+@pytest.mark.parametrize(
+    ("make", "symmetric"),
+    [(residual, True), *((make, False) for make in (residual, hard, tokens, detecting))],
+)
+def test_onnxruntime_1_10_gives_the_same_outputs(make, symmetric, old_runtime):
+    for model, limit in zip(both(make, symmetric), (1e-4, 0.05), strict=True):
         assert error(outputs(model, make), outputs(model, make, old_runtime)) < limit
 
 
@@ -168,8 +194,8 @@ def test_tensorrts_form_scores_alike_without_vnni(haswell, tmp_path):
 
 def test_the_cpus_form_is_scored_with_the_kernels_that_it_ships_on():
     options = Runtime(both(hard)[1]).session.get_session_options()
-    with pytest.raises(RuntimeError, match="x64quantprecision"):
-        options.get_session_config_entry("session.x64quantprecision")
+    with pytest.raises(RuntimeError, match="disable_quant_qdq"):
+        options.get_session_config_entry("session.disable_quant_qdq")
 
 
 def test_balanced_rounding_keeps_each_kernels_sum():

@@ -1,5 +1,6 @@
 """Where PyTorch computes, and how much fits there at once."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -9,6 +10,7 @@ from edgesel.core import progress
 from edgesel.core.errors import EdgeselError, InputError
 
 BATCH_VALUES = 1_200_000  # of input; a batch's activations then stay in a CPU's cache
+GPU_BATCH_VALUES = 10_000_000  # 66 images of 224x224: a GPU idles on fewer
 MOST_HALVINGS = 6
 _halvings = 0  # for the whole process, since a GPU that was too small stays too small
 
@@ -18,7 +20,23 @@ def choose_device(name: str) -> torch.device:
         raise InputError(f"--device {name} is unknown. Choose from auto, cpu and cuda.")
     if name == "cuda" and not torch.cuda.is_available():
         raise InputError("PyTorch sees no CUDA device. Pass --device cpu.")
-    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+    if name == "cpu" or not torch.cuda.is_available():
+        return torch.device("cpu")
+    if not (fault := _too_old()):
+        return torch.device("cuda")
+    if name == "cuda":
+        raise InputError(f"{fault} Install a PyTorch that was built for it, or pass --device cpu.")
+    progress.note(f"{fault} The CPU is used instead.")
+    return torch.device("cpu")
+
+
+def _too_old() -> str | None:
+    """PyTorch counts such a GPU as available, and then fails at its first kernel."""
+    built = re.findall(r"(?:sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))
+    major, minor = torch.cuda.get_device_capability()
+    if 10 * major + minor >= (oldest := min(map(int, built), default=0)):
+        return None
+    return f"The GPU is sm_{major}{minor}, and this PyTorch has kernels only from sm_{oldest}."
 
 
 @contextmanager
@@ -41,9 +59,10 @@ def fitting(batch_size: int) -> int:
     return max(min(2, batch_size), batch_size >> _halvings)
 
 
-def batch_size_at(values: int) -> int:
+def batch_size_at(values: int, device: torch.device | None = None) -> int:
     """For inference, on inputs of this many values each."""
-    return fitting(min(max(BATCH_VALUES // values, 2), 128))
+    room, most = (GPU_BATCH_VALUES, 512) if device and device.type == "cuda" else (BATCH_VALUES, 128)
+    return fitting(min(max(room // values, 2), most))
 
 
 def with_smaller_batches[Result](work: Callable[[], Result]) -> Result:

@@ -133,13 +133,14 @@ def softplus(onnx: Draft, step: Step) -> str | None:
 
 @translates("gelu")
 def gelu(onnx: Draft, step: Step) -> str | None:
+    """In the order that onnxruntime fuses back into one kernel. A last Mul would go into the next layer."""
     x = step.x
     if step.args["approximate"] == "tanh":
         cubic = onnx.add("Add", x, onnx.add("Mul", onnx.add("Pow", x, real(onnx, 3)), real(onnx, 0.044715)))
         gate = onnx.add("Tanh", onnx.add("Mul", cubic, real(onnx, math.sqrt(2 / math.pi))))
     else:
         gate = onnx.add("Erf", onnx.add("Div", x, real(onnx, math.sqrt(2))))
-    return onnx.add("Mul", onnx.add("Mul", x, onnx.add("Add", gate, real(onnx, 1))), real(onnx, 0.5))
+    return onnx.add("Mul", onnx.add("Mul", x, real(onnx, 0.5)), onnx.add("Add", gate, real(onnx, 1)))
 
 
 @translates(*CONVOLUTIONS, *TRANSPOSED)
@@ -224,7 +225,12 @@ def pool(onnx: Draft, step: Step) -> str | None:
     ends = np.maximum(pads, reach - step.before[2:] - pads).tolist()
     settings = {"kernel_shape": window, "strides": strides, "pads": pads + ends}
     if step.kind.startswith("max"):
-        return onnx.add("MaxPool", step.x, dilations=dilations, **settings)
+        x = step.x
+        if np.greater_equal(ends, window).any():  # only with dilation; onnxruntime refuses so much padding
+            lowest = real(onnx, np.finfo(np.float32).min)  # onnxsim would put -inf back into the pool
+            x = onnx.add("Pad", x, onnx.ints([0, 0, *pads, 0, 0, *ends]), lowest)
+            del settings["pads"]
+        return onnx.add("MaxPool", x, dilations=dilations, **settings)
     counts_padding = args["count_include_pad"] and any(pads)
     if counts_padding and ends != pads:
         return None
@@ -273,6 +279,8 @@ def resize(onnx: Draft, step: Step) -> str | None:
     mode, factors = RESIZES[step.kind.removeprefix("upsample_")], np.divide(step.after, step.before)
     if step.args.get("scale_factors") and not np.allclose(step.args["scale_factors"], factors[2:], rtol=0):
         return None
+    if mode == "nearest" and (picked := _nearest_by_index(onnx, step)):
+        return picked
     corners = "align_corners" if step.args.get("align_corners") else "half_pixel"
     settings = {
         "mode": mode,
@@ -282,6 +290,21 @@ def resize(onnx: Draft, step: Step) -> str | None:
         return onnx.add("Resize", step.x, "", real(onnx, factors), nearest_mode="floor", **settings)
     sizes = onnx.add("Concat", onnx.add("Shape", step.x, end=2), onnx.ints(step.after[2:]), axis=0)
     return onnx.add("Resize", step.x, "", "", sizes, nearest_mode="floor", **settings)
+
+
+def _nearest_by_index(onnx: Draft, step: Step) -> str | None:
+    """PyTorch multiplies by one ratio and onnxruntime divides by its inverse, so they can round apart."""
+    picks, alike = [], True
+    for old, new in zip(step.before[2:], step.after[2:], strict=True):
+        places = torch.arange(old, dtype=torch.float32).view(1, 1, old)
+        picks.append(torch.nn.functional.interpolate(places, new).long().flatten().numpy())
+        alike &= np.array_equal(picks[-1], np.floor(np.arange(new, dtype=np.float32) / np.float32(new / old)))
+    if alike:
+        return None
+    x = step.x
+    for axis, chosen in enumerate(picks, 2):
+        x = onnx.add("Gather", x, onnx.ints(chosen), axis=axis)
+    return x
 
 
 @translates("slice")

@@ -9,8 +9,9 @@ from edgesel.graph.network import mismatch
 from edgesel.onnx_io.files import with_batch_of_one
 from edgesel.onnx_io.parity import verified_onnx
 from edgesel.onnx_io.translations import TRANSLATIONS
-from tests.graph.checks import CLOSE, assert_exports, between, captured
+from tests.graph.checks import CLOSE, Model, assert_exports, between, captured, conv
 from tests.graph.structures import OUTPUTS, PRUNABLE
+from tests.onnx_io.test_quantising import operators_run
 
 
 @pytest.mark.parametrize("name", OUTPUTS)
@@ -65,3 +66,24 @@ def assert_runs_on(target, network):
 )
 def test_onnxruntime_1_10_gives_pytorchs_outputs(name, old_runtime):
     assert_runs_on(old_runtime, captured(PRUNABLE[name]()))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda y: F.interpolate(y, (14, 46)),
+        lambda y: F.max_pool2d(y, 2, 4, dilation=3, ceil_mode=True),
+        lambda y: F.gelu(y, approximate="tanh"),
+    ],
+    ids=["nearest", "dilated pool that overhangs", "tanh GELU"],
+)
+def test_operators_that_runtimes_read_in_their_own_way(step, old_runtime):
+    model = Model(lambda m, x: step(m.first(x)), (3, 26, 28), first=conv(3, 4))
+    assert_exports(network := captured(model), lambda inputs: eager_outputs(model, inputs))
+    assert_runs_on(old_runtime, network)
+
+
+@pytest.mark.parametrize(("form", "kernel"), [("none", "Gelu"), ("tanh", "FastGelu")])
+def test_gelu_runs_as_one_kernel(form, kernel, tmp_path):
+    model = verified_onnx(captured(between(lambda m, y: F.gelu(y, approximate=form))))
+    assert operators_run(model, tmp_path) == {"Conv": 2, kernel: 1}

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import onnx as onnx_format
 from pydantic import BaseModel
@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from edgesel.core import progress
 from edgesel.core.errors import EdgeselError, InputError
 from edgesel.core.files import refuse_to_overwrite, write_atomically
+from edgesel.core.preprocessing import InputForm, ModelCard
 from edgesel.onnx_io.files import card_in, labelled, with_batch_of_one
 from edgesel.onnx_io.interface import restore_interface
 from edgesel.runs.findings import accuracy_of, doubts_about
@@ -26,6 +27,7 @@ from edgesel.targets.device import Device
 class Export(BaseModel):
     path: Path
     precision: str
+    input: InputForm = "float"
     opset: int | None = None
     ir_version: int | None = None
     model: Entry | None = None  # its figures, where the file is the one that they were measured on
@@ -46,14 +48,22 @@ def export(
     max_parameters: float | None = None,
     target: str | None = None,
     dynamic_batch: bool = False,
+    input: InputForm = "float",
     force: bool = False,
 ) -> Export:
-    """Write ONNX (the default) or a network for `load`. `run` may also be such a network, or its module."""
+    """Write ONNX (the default) or a network for `load`. `run` may also be such a network, or its module.
+
+    With `input` "rgb" or "bgr", the file takes uint8 NHWC at the model's size, and normalises it itself.
+    """
     if onnx and torch:
         raise InputError("Choose one of --onnx and --torch.")
-    if torch and (target or dynamic_batch):
-        raise InputError("--target and --dynamic-batch apply to ONNX files. Leave them out with --torch.")
+    if input not in get_args(InputForm):
+        raise InputError(f"--input {input} is unknown. Choose from {', '.join(get_args(InputForm))}.")
     torch = torch or (not onnx and str(output).endswith(".safetensors"))
+    if torch and (target or dynamic_batch or input != "float"):
+        raise InputError(
+            "--input, --target and --dynamic-batch apply to ONNX files. Leave them out with --torch."
+        )
     path = Path(output or ("model.safetensors" if torch else "model.onnx")).expanduser()
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file with -o, such as {path / 'model.onnx'}.")
@@ -103,9 +113,7 @@ def export(
     else:
         model = _from_network(run)
 
-    if (card := card_in(model)).guessed:
-        labelled(model, card.model_copy(update={"preprocessing": None}))
-    restore_interface(model)
+    restore_interface(labelled(model, _shipped(card_in(model), input)))
     content = model.SerializeToString() if dynamic_batch else with_batch_of_one(model)
     written = onnx_format.load_from_string(content)
     opset = max(used.version for used in written.opset_import if not used.domain)
@@ -118,11 +126,22 @@ def export(
     return Export(
         path=path,
         precision=entry.precision if entry else "fp32",
+        input=input,
         opset=opset,
         ir_version=written.ir_version,
         model=entry,
         **findings,
     )
+
+
+def _shipped(card: ModelCard, form: InputForm) -> ModelCard:
+    how = None if card.guessed else card.preprocessing
+    if form != "float" and not (how and how.channels in (1, 3)):
+        raise InputError(
+            f"--input {form} needs a model that takes one grey or colour image, with a known mean and std. "
+            "Leave it out, or search again with --mean and --std."
+        )
+    return card.model_copy(update={"preprocessing": how, "input": form})
 
 
 def _runtime(target: str) -> Board | Device:

@@ -19,6 +19,12 @@ from edgesel.cli import limits, options
 @click.option("--max-parameters", type=float, metavar="N", help="The most accurate model at most this large.")
 @click.option("--target", help="Check for pi4, pi5, jetson-nano, jetson-orin or ssh://[user@]host[:port].")
 @click.option("--dynamic-batch", is_flag=True, help="Accept any batch size, not only 1.")
+@click.option(
+    "--input",
+    default="float",
+    metavar="float|rgb|bgr",
+    help="rgb and bgr take uint8 NHWC, and normalise inside the file.",
+)
 @options.output("The file to write.  [default: model.onnx, or model.safetensors]")
 @options.as_json
 def command(as_json: bool, **settings: Any) -> None:
@@ -38,6 +44,7 @@ def command(as_json: bool, **settings: Any) -> None:
     if entry := result.model:
         facts = [entry.id, f"{entry.parameters:,} parameters", *facts]
         facts += [f"input {entry.input_described}"] if entry.input_size else []
+    facts += [f"takes uint8 {result.input.upper()}"] if result.input != "float" else []
     facts += [f"opset {result.opset}"] if result.opset else []
     click.echo(f"Wrote {result.path}: {', '.join(facts)}.")
     click.echo("\n".join(result.accuracy + result.doubts))

@@ -8,6 +8,7 @@ from edgesel.core.task_names import TaskName
 
 METADATA_KEY = "edgesel"
 CropMode = Literal["center", "squash", "border", "letterbox"]
+InputForm = Literal["float", "rgb", "bgr"]
 
 
 class Preprocessing(BaseModel, frozen=True):
@@ -91,6 +92,7 @@ class ModelCard(BaseModel, frozen=True):
     guessed: bool = False  # its mean and std are only defaults, so no export may state them
     class_names: list[str] | None = None
     precision: Literal["fp32", "int8", "fp16"] = "fp32"
+    input: InputForm = "float"  # "rgb" and "bgr" files take uint8 NHWC, and apply `mean` and `std` themselves
     task: TaskName | None = None
     threshold: float | None = None  # above it a score means yes: 0 for logits, 0.5 after a sigmoid
     mask_size: tuple[int, int] | None = None  # at which masks are scored, where that is not the input's size

@@ -155,6 +155,13 @@ def normalise(batch: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
     return rows.reshape(len(batch), height, width, preprocessing.channels).transpose(0, 3, 1, 2)
 
 
+def denormalise(batch: np.ndarray, preprocessing: Preprocessing, bgr: bool) -> np.ndarray:
+    """Back from `normalise`, to uint8 NHWC with three channels."""
+    values = (np.moveaxis(batch, 1, 3) * np.float32(preprocessing.std) + np.float32(preprocessing.mean)) * 255
+    pixels = np.broadcast_to(values.round().clip(0, 255).astype(np.uint8), (*values.shape[:3], 3))
+    return pixels[..., ::-1] if bgr != preprocessing.bgr else pixels
+
+
 def mask_values(mask: Image.Image, name: str) -> np.ndarray:
     """The numbers that a mask stores: a palette's indices, not its colours."""
     values = np.asarray(mask)

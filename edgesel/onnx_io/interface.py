@@ -7,6 +7,7 @@ from onnx import TensorProto, helper
 
 from edgesel.core.preprocessing import FileInterface, OutputPlace
 from edgesel.onnx_io.files import card_in, rename
+from edgesel.onnx_io.pixel_input import take_pixels
 from edgesel.onnx_io.yolo_metadata import label_for_yolo
 
 TO_LAST, TO_FIRST = [0, 2, 3, 1], [0, 3, 1, 2]
@@ -14,6 +15,8 @@ TO_LAST, TO_FIRST = [0, 2, 3, 1], [0, 3, 1, 2]
 
 def restore_interface(model: onnx.ModelProto) -> None:
     card = card_in(model)
+    if card.input != "float" and card.preprocessing:
+        take_pixels(model, card.preprocessing, bgr=card.input == "bgr")
     if card.outputs:
         _restore_outputs(model.graph, card.outputs)
     if card.file:
@@ -63,9 +66,10 @@ def _restore_file(graph: onnx.GraphProto, file: FileInterface) -> None:
     rename(graph, {name: f"{name}.inner" for name in names.values()} | names)
     if not file.channels_last:
         return
-    rename(graph, {file.input: (turned := f"{file.input}.channels_first")})
-    graph.node.insert(0, helper.make_node("Transpose", [file.input], [turned], perm=TO_FIRST))
-    _describe(graph.input[0], file.input, TO_LAST)
+    if graph.input[0].type.tensor_type.elem_type != TensorProto.UINT8:  # pixels are channels last already
+        rename(graph, {file.input: (turned := f"{file.input}.channels_first")})
+        graph.node.insert(0, helper.make_node("Transpose", [file.input], [turned], perm=TO_FIRST))
+        _describe(graph.input[0], file.input, TO_LAST)
     for output in graph.output:
         if len(_shape(output)) == 4:
             _turn_output(graph, output, TO_LAST)

@@ -31,6 +31,7 @@ def label_for_yolo(model: onnx.ModelProto) -> None:
         "args": {"dynamic": False},  # or an open batch size would be taken for an open height and width
     }
     earlier = {entry.key: entry.value for entry in model.metadata_props}
-    helper.set_model_props(model, earlier | {key: str(value) for key, value in metadata.items()})
+    if card.input == "float":  # Ultralytics feeds nothing else
+        helper.set_model_props(model, earlier | {key: str(value) for key, value in metadata.items()})
     if card.task == "boxes":  # programs that decode YOLO's files ask for these by name
         rename(graph, {graph.input[0].name: "images", graph.output[0].name: "output0"})

@@ -56,6 +56,8 @@ def test_a_wheel_holds_every_file_of_the_package(tmp_path):
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(TOP / name, tmp_path)
     files = {path.relative_to(tmp_path).as_posix() for path in tmp_path.glob("edgesel/**") if path.is_file()}
+    shutil.copytree(TOP / "deploy", tmp_path / "deploy")
+    files.add("edgesel/deploy/infer.py")
     command = [sys.executable, "-m", "build", "--wheel", "--no-isolation"]
     subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))) as wheel:

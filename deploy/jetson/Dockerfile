@@ -2,6 +2,8 @@
 # BASE to NVIDIA's image for your release: l4t-jetpack, or l4t-base on JetPack 4. From the top of the repository:
 #   docker build -f deploy/jetson/Dockerfile --build-arg BASE=IMAGE:TAG -t edgesel-jetson deploy
 #   docker run --rm --runtime nvidia -v "$PWD:/work:ro" edgesel-jetson model.onnx photo.jpg
+# From JetPack 6, CUDA also needs the group of the render device, whose number differs between boards. Add:
+#   --group-add "$(stat -c %g /dev/dri/renderD128)"
 ARG BASE
 # hadolint ignore=DL3006
 FROM ${BASE}

@@ -11,6 +11,7 @@ from edgesel.core.errors import InputError
 from edgesel.core.preprocessing import OutputPlace
 from edgesel.core.task_names import TaskName
 from edgesel.data.dataset import Data
+from edgesel.data.pixels import denormalise
 from edgesel.data.reading import open_data
 from edgesel.measures.naming import fits, may_be_boxes, measure_for, width_of
 from edgesel.measures.outputs import OutputAgreement
@@ -45,7 +46,7 @@ class FileScorer:
         self.name, self.model, self.target, self.preprocessing = name, model, target, card.preprocessing
         blank = np.zeros((1, card.preprocessing.channels, *card.preprocessing.size), np.float32)
         self.place = card.outputs[0] if card.outputs else OutputPlace(position=0)
-        self.channels_last = bool(card.file and card.file.channels_last)
+        self.channels_last, self.form = bool(card.file and card.file.channels_last), card.input
         output = self._run(blank)
         width, reading = width_of(output.shape), task or (None if card.task == "outputs" else card.task)
         key = (width, reading, *(card.class_names or ()))
@@ -76,12 +77,20 @@ class FileScorer:
         self.shape = output.shape[:2] if kind in ("masks", "boxes") else output.shape
         self.chunk = max(1, CHUNK_BYTES // max(blank.nbytes, output.nbytes))
 
+    def as_frame(self, size: tuple[int, int]) -> np.ndarray | None:
+        """The first image, stretched to that width and height, in BGR."""
+        picture = self.split.picture(0)
+        return None if picture is None else np.asarray(picture.resize(size))[..., ::-1]
+
     def _output(self, indices: np.ndarray) -> np.ndarray:
         (images,) = self.split.inputs(indices, self.preprocessing)
         return as_scored(self.kind, self._run(images), self.split, indices, self.preprocessing)
 
     def _run(self, images: np.ndarray) -> np.ndarray:
-        images = np.moveaxis(images, 1, 3) if self.channels_last else images
+        if self.form != "float":
+            images = denormalise(images, self.preprocessing, bgr=self.form == "bgr")
+        elif self.channels_last:
+            images = np.moveaxis(images, 1, 3)
         answers = self.target.run(self.model, [(np.ascontiguousarray(x[None]),) for x in images])
         output = np.concatenate(
             [np.moveaxis(each[self.place.position], self.place.batch_axis or 0, 0) for each in answers]

@@ -18,6 +18,9 @@ from edgesel.cli import limits, options
 @click.option("--seconds", default="2", metavar="TIME", help="How long to time each file.")
 @click.option("--sustained", metavar="TIME", help="Then run each file alone for this long, such as 5m.")
 @click.option("--size", metavar="N|HxW", help="The input size for files that leave it open.")
+@click.option(
+    "--frame", metavar="WIDTHxHEIGHT", help="Also time a camera's frame, from resizing to its answer."
+)
 @options.seed
 @options.as_json
 def command(files: tuple[str, ...], as_json: bool, **settings: Any) -> None:

@@ -47,6 +47,12 @@ def findings(benchmark: Benchmark, sweep: bool) -> Iterator[str]:
         if row.speedup_error is not None:
             found = verdict(row.speedup, row.speedup_error)
             yield f"{name}: {found} {'than' if found[0].isdigit() else 'from'} {first}"
+        if (frame := row.frame) and benchmark.frame:
+            size = "x".join(map(str, benchmark.frame))
+            yield (
+                f"{name}, from a {size} frame: {figure(frame.total_ms, ' ms')} "
+                f"(prepare {frame.prepare_ms:.2f}, model {frame.model_ms:.2f}, decode {frame.decode_ms:.2f})"
+            )
         if row.sustained:
             start, end = (figure(value, " ms") for value in ends(row.sustained))
             heat = figure(row.sustained.temperature_c, " C")
@@ -54,6 +60,8 @@ def findings(benchmark: Benchmark, sweep: bool) -> Iterator[str]:
                 f", up to {heat}" if heat else ""
             )
         yield from (f"* Not clean, {name}: {problem}" for problem in row.problems)
+    if any(row.frame and not row.frame.opencv for row in benchmark.models):
+        yield "The target has no OpenCV, which prepares frames faster. Install opencv-python-headless there."
 
 
 def show_benchmark(benchmark: Benchmark) -> None:

@@ -37,6 +37,16 @@ class Device(BaseModel, frozen=True):
         return f"{self.hardware_and_runtime}, {self.threads} thread{'s' * (self.threads != 1)}"
 
 
+class FrameTiming(BaseModel, frozen=True):
+    """Medians of the steps that `deploy/infer.py` takes from a camera's frame to its answer."""
+
+    prepare_ms: float
+    model_ms: float
+    decode_ms: float
+    total_ms: float
+    opencv: bool  # whether the target has it
+
+
 class Timing(BaseModel, frozen=True):
     median_ms: float
     p90_ms: float

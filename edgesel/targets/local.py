@@ -1,6 +1,5 @@
 """This machine's CPU, timed inside this process."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 
 from edgesel.core.errors import TargetError
 from edgesel.targets import runner
-from edgesel.targets.device import Device, Timing
+from edgesel.targets.device import Device, FrameTiming, Timing
 from edgesel.targets.piped import PipedTarget
 from edgesel.targets.target import ModelError, Size, Target
 
@@ -37,11 +36,15 @@ class LocalTarget(Target):
             ]
 
     def time_alone(self, model: bytes, seconds: float, size: Size = None) -> Timing:
-        if not hasattr(os, "fork"):
-            return self.time([model], seconds, size)[0]
+        return self._other_process().time_alone(model, seconds, size)
+
+    def time_frames(self, models: Sequence[bytes], frame: np.ndarray, seconds: float) -> list[FrameTiming]:
+        return self._other_process().time_frames(models, frame, seconds)  # it sets OpenCV's threads
+
+    def _other_process(self) -> PipedTarget:
         self._helper = self._helper or PipedTarget("cpu", self.device.threads)
         self._helper.use_threads(self.device.threads)
-        return self._helper.time_alone(model, seconds, size)
+        return self._helper
 
     def run(self, model: bytes, inputs: Sequence[tuple[np.ndarray, ...]]) -> list[list[np.ndarray]]:
         with _translating():

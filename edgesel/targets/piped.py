@@ -13,12 +13,18 @@ import numpy as np
 
 from edgesel.core.errors import TargetError
 from edgesel.targets import runner
-from edgesel.targets.device import Device, Timing
+from edgesel.targets.device import Device, FrameTiming, Timing
 from edgesel.targets.target import ModelError, Size, Target
 
 SOURCE = Path(runner.__file__).read_bytes()
 # The runner arrives on stdin, so nothing has to be installed or cleaned up.
 BOOTSTRAP = ["-c", f"import sys; del sys.path[0]; exec(sys.stdin.buffer.read({len(SOURCE)}))", "serve"]
+
+
+def board_runtime() -> str:
+    """The source of deploy/infer.py, which a wheel holds inside the package and a checkout beside it."""
+    places = (folder / "deploy" / "infer.py" for folder in Path(__file__).parents[1:3])
+    return next(filter(Path.exists, places)).read_text("utf-8")
 
 
 def local_failure(code: int, errors: str, started: bool) -> str:
@@ -66,6 +72,11 @@ class PipedTarget(Target):
 
     def time_alone(self, model: bytes, seconds: float, size: Size = None) -> Timing:
         return Timing(**self._call("time_alone", [model], seconds=seconds, size=size)[0])
+
+    def time_frames(self, models: Sequence[bytes], frame: np.ndarray, seconds: float) -> list[FrameTiming]:
+        options = {"seconds": seconds, "source": board_runtime()}
+        timings = self._call("time_frames", models, [runner.pack([frame])], **options)[0]
+        return [FrameTiming(**timing) for timing in timings]
 
     def run(self, model: bytes, inputs: Sequence[tuple[np.ndarray, ...]]) -> list[list[np.ndarray]]:
         outputs = self._call("run", [model], [runner.pack(arrays) for arrays in inputs])[1]

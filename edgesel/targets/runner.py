@@ -23,6 +23,7 @@ import sys
 import tempfile
 import threading
 import time
+import types
 import zipfile
 import zlib
 from typing import IO, Any, Callable, Dict, Iterator, List, Optional, Sequence, Tuple
@@ -45,6 +46,9 @@ OPSETS = {(1, 10): 15, (1, 11): 16, (1, 12): 17, (1, 14): 18, (1, 15): 19, (1, 1
 FEATURES = ("avx2", "avx512f", "avx_vnni", "avx512_vnni", "amx_int8", "asimddp", "asimdhp", "i8mm")
 ARM_CORES = {"d03": "A53", "d07": "A57", "d08": "A72", "d0b": "A76", "d42": "A78AE"}
 PI_FLAGS = ("undervoltage", "frequency capped", "throttled", "soft temperature limit")
+POSIX = hasattr(os, "fork")  # Windows cannot fork, nor wait on a pipe
+# Of a Jetson's sensors. AGX Orin's VDDQ_VDD2_1V8AO is left out, since VIN_SYS_5V0 includes it.
+RAILS = r"\b((?:VDD|VIN|POM)_\w+|GPU|CPU|SOC|CV|VDDRQ|SYS5V) (\d+)(?:mW)?/"
 SET_UP = "deploy/raspberry-pi/setup.sh and deploy/jetson/setup.sh install a working one."
 
 
@@ -100,8 +104,21 @@ def power_mode() -> str:
     return find(r"Power Mode: *(.+)", ask("nvpmodel", "-q")) if is_jetson() else ""
 
 
+def windows_cores() -> int:
+    import ctypes
+
+    records, size = (ctypes.c_uint64 * 2**14)(), ctypes.c_uint32(2**17)
+    ctypes.windll.kernel32.GetLogicalProcessorInformation(records, ctypes.byref(size))  # type: ignore[attr-defined]
+    # Four words a record: the processors that it covers, then its kind, which is 0 for a core.
+    return sum(1 for at in range(0, size.value // 8, 4) if records[at] and not records[at + 1] & 0xFFFFFFFF)
+
+
 def cores() -> int:
     """Physical cores that this process may use, within a container's quota."""
+    if platform.system() in ("Darwin", "Windows"):
+        mac = platform.system() == "Darwin"
+        count = int(ask("/usr/sbin/sysctl", "-n", "hw.physicalcpu") or 0) if mac else windows_cores()
+        return count or os.cpu_count() or 1
     allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
     count = len({read(f"sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list") or n for n in allowed})
     quota = re.fullmatch(r"(\d+) (\d+)", read("sys/fs/cgroup/cpu.max"))
@@ -127,6 +144,15 @@ def runtime() -> Any:
     return onnxruntime
 
 
+def tensorrt_release() -> int:
+    """The major version that onnxruntime was built for, which its provider's library names; 0 if unknown."""
+    folder = glob.escape(os.path.dirname(runtime().__file__))
+    for path in glob.glob(os.path.join(folder, "capi", "*onnxruntime_providers_tensorrt.*")):
+        with open(path, "rb") as file:
+            return int(find(r"nvinfer(?:\.so\.|_)(\d+)", file.read().decode("latin-1")) or 0)
+    return 0
+
+
 def describe(provider: str, threads: Optional[int]) -> Json:
     """The device. `auto` means the GPU on a Jetson whose runtime can use it, and the CPU elsewhere."""
     ort, cpuinfo = runtime(), read("proc/cpuinfo")
@@ -144,6 +170,10 @@ def describe(provider: str, threads: Optional[int]) -> Json:
     precisions = {"cpu": ["fp32", "int8"], "cuda": ["fp32"], "tensorrt": ["fp32", "int8", "fp16"]}[provider]
     if provider == "tensorrt" and core == "A57":  # the GPUs of the Nano, TX1 and TX2 have no fast INT8
         precisions.remove("int8")
+    if (
+        provider == "tensorrt" and tensorrt_release() >= 11
+    ):  # it has no fp16 flag, and keeps the graph's types
+        precisions.remove("fp16")
     return {
         "name": board() or gpu or processor,
         "architecture": platform.machine(),
@@ -179,7 +209,7 @@ def pi_sensors() -> Json:
 
 
 def parse_tegrastats(line: str) -> Json:
-    rails = {name: int(mw) / 1000 for name, mw in re.findall(r"\b((?:VDD|VIN|POM)\w+) (\d+)(?:mW)?/", line)}
+    rails = {name: int(mw) / 1000 for name, mw in re.findall(RAILS, line)}
     totals = [rails[name] for name in ("VDD_IN", "POM_5V_IN") if name in rails]
     heat = [float(value) for name, value in re.findall(r"(\w+)@([\d.]+)C", line) if name.upper() != "PMIC"]
     load = find(r"GR3D_FREQ (\d+)%", line)
@@ -292,6 +322,13 @@ def card(model: bytes) -> Json:
     return json.loads(text) if text else {"precision": "int8" if b"QuantizeLinear" in model else "fp32"}
 
 
+def is_symmetric(model: bytes) -> bool:
+    """Whether it is INT8 in TensorRT's form, which alone has zero points that are int8 scalars."""
+    parts = (part for number, graph, _ in fields(model) if number == 7 for part in fields(graph))
+    tensors = ({key: value for key, value, _ in fields(tensor)} for number, tensor, _ in parts if number == 5)
+    return any(tensor.get(2) == 3 and 1 not in tensor for tensor in tensors)  # its type, and its dimensions
+
+
 @contextlib.contextmanager
 def blaming(index: int, device: Json) -> Iterator[None]:
     try:
@@ -314,7 +351,7 @@ def blaming(index: int, device: Json) -> Iterator[None]:
 class Loaded:
     """A session, and what went wrong with it. `device` is `describe`'s, plus `scratch` and `cache`."""
 
-    def __init__(self, model: bytes, device: Json, spin: bool = True) -> None:
+    def __init__(self, model: bytes, device: Json, spin: bool = True, scoring: bool = False) -> None:
         ort, self.card, self.provider = runtime(), card(model), device["provider"]
         precision = self.card.get("precision", "fp32")
         options = ort.SessionOptions()
@@ -322,8 +359,12 @@ class Loaded:
         options.log_severity_level = 4
         if not spin:
             options.add_session_config_entry("session.force_spinning_stop", "1")
+        if scoring and self.provider == "cpu" and is_symmetric(model):
+            # In integers it saturates on x86 without VNNI, as on no GPU.
+            options.add_session_config_entry("session.disable_quant_qdq", "1")
         providers: List[Any] = [PROVIDERS[self.provider]]
         if self.provider != "cpu":
+            getattr(ort, "preload_dlls", lambda: None)()  # finds CUDA's libraries where pip put them
             os.makedirs(device["scratch"], mode=0o700, exist_ok=True)
             options.enable_profiling = True
             options.profile_file_prefix = os.path.join(device["scratch"], "profile")
@@ -334,8 +375,8 @@ class Loaded:
         self.load_ms = (time.perf_counter() - began) * 1000
         self.session.disable_fallback()
         self.problems: List[str] = []
-        if precision == "fp16" and self.provider != "tensorrt":
-            self.problems.append("It ran in fp32: only TensorRT runs this file in fp16.")
+        if precision == "fp16" and "fp16" not in device["precisions"]:
+            self.problems.append("It ran in fp32: only TensorRT 10 and older run this file in fp16.")
 
     def warm_up(self, size: Optional[Sequence[int]]) -> None:
         """Makes up inputs, runs once, and checks which provider did the work."""
@@ -361,12 +402,19 @@ class Loaded:
 def tensorrt_options(model: bytes, precision: str, device: Json) -> Json:
     # An engine is valid for one model on one GPU and runtime, and TensorRT does not check.
     owner = "|".join(device[name] for name in ("name", "system", "onnxruntime")).encode()
-    folder = os.path.expanduser(device.get("cache") or device["scratch"])
-    folder = os.path.join(folder, hashlib.sha256(owner + model).hexdigest()[:24])
-    os.makedirs(folder, exist_ok=True)
-    options = {"trt_engine_cache_enable": True, "trt_engine_cache_path": folder}
-    if precision in ("fp16", "int8"):
-        options[f"trt_{precision}_enable"] = True
+
+    def folder(key: bytes) -> str:
+        home = os.path.expanduser(device.get("cache") or device["scratch"])
+        path = os.path.join(home, hashlib.sha256(key).hexdigest()[:24])
+        os.makedirs(path, exist_ok=True)
+        return path
+
+    options = {"trt_engine_cache_enable": True, "trt_engine_cache_path": folder(owner + model)}
+    if release(device["onnxruntime"]) >= (1, 17):  # older ones refuse the path, and fall back
+        # Kernels' timings hold for every model, so later builds skip the layers that earlier ones had.
+        options.update(trt_timing_cache_enable=True, trt_timing_cache_path=folder(owner))
+    if precision != "fp32":  # an INT8 file's float layers run in fp16 too
+        options.update({"trt_fp16_enable": True, f"trt_{precision}_enable": True})
     return options
 
 
@@ -457,19 +505,56 @@ def time_models(models: Sequence[bytes], device: Json, seconds: float, size: Any
 
 def time_alone(model: bytes, device: Json, seconds: float, size: Any = None) -> Json:
     """Adds the memory that the model takes, which is only right in a fresh process."""
-    import resource
-
     runtime()
     seconds = max(seconds, 3) if "watts" in sensors() else seconds  # long enough to read the power
+    if not POSIX:
+        return dict(time_models([model], device, seconds, size)[0], peak_memory_mb=None)
+    import resource
+
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     timing = time_models([model], device, seconds, size)[0]
     growth = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
     return dict(timing, peak_memory_mb=growth * (1 if sys.platform == "darwin" else 1024) / 1e6)
 
 
+def time_frames(models: Sequence[bytes], frame: Any, device: Json, seconds: float, source: str) -> List[Json]:
+    """Times each step from a camera's frame to an answer. `source` is that of deploy/infer.py."""
+    import numpy as np
+
+    runtime()
+    infer: Any = types.ModuleType("infer")
+    try:
+        exec(source, vars(infer))
+    except ImportError as error:
+        raise Failure(f"--frame needs Pillow on the target ({error}). Install it, and OpenCV too.") from error
+    if infer.opencv():
+        infer.opencv().setNumThreads(device["threads"])
+    timings, clock = [], time.perf_counter
+    for index, model in enumerate(models):
+        with blaming(index, device):
+            loaded = Loaded(model, device)
+            loaded.warm_up(None)
+            program = infer.Model(loaded.session)
+            marks: List[Any] = []
+            until = clock() + seconds / len(models)
+            while len(marks) < 4 or clock() < until:
+                began = clock()
+                batch, place = program.prepare(frame)
+                prepared = clock()
+                output = program.run(batch)
+                ran = clock()
+                program.decode(output, place)
+                marks.append((began, prepared, ran, clock()))
+        steps = np.diff(marks[1:]) * 1000
+        timing = dict(zip(("prepare_ms", "model_ms", "decode_ms"), np.median(steps, 0).tolist()))
+        timings.append(dict(timing, total_ms=float(np.median(steps.sum(1))), opencv=bool(infer.opencv())))
+        del loaded, program  # its threads would spin during the next
+    return timings
+
+
 def run_model(model: bytes, device: Json, inputs: Sequence[Sequence[Any]]) -> List[List[Any]]:
     with blaming(0, device):
-        session = Loaded(model, device).session
+        session = Loaded(model, device, scoring=True).session
         if session.get_providers()[0] != PROVIDERS[device["provider"]]:
             raise Failure(
                 f"it fell back from {device['provider']} to another provider. Check the GPU's libraries."
@@ -541,9 +626,17 @@ def answer(request: Json, models: Sequence[bytes], blobs: Sequence[bytes]) -> Me
         "describe": lambda: describe(**options),
         "state": state,
         "time": lambda: time_models(models, **options),
+        "time_frames": lambda: time_frames(models, unpack(blobs[0])[0], **options),
         "time_alone": lambda: time_alone(models[0], **options),
     }
     return {"result": verbs[verb]()}, []
+
+
+def guarded(request: Json, models: Sequence[bytes], blobs: Sequence[bytes]) -> Message:
+    try:
+        return answer(request, models, blobs)
+    except Exception as error:
+        return explain(error), []
 
 
 def explain(error: Exception) -> Json:
@@ -572,6 +665,8 @@ def isolated(
 
     A `host` says nothing while it waits, so anything on that stream means that it has gone.
     """
+    if not POSIX:
+        return guarded(request, models, blobs)
     with contextlib.suppress(ImportError, AttributeError):
         import ctypes
 
@@ -580,11 +675,7 @@ def isolated(
     child = os.fork()
     if child == 0:
         try:
-            try:
-                reply = answer(request, models, blobs)
-            except Exception as error:
-                reply = explain(error), []
-            send(os.fdopen(writing, "wb"), *reply, level=0)
+            send(os.fdopen(writing, "wb"), *guarded(request, models, blobs), level=0)
         finally:
             os._exit(0)  # onnxruntime can crash in its own clean-up
     os.close(writing)
@@ -603,8 +694,9 @@ def isolated(
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[str]:
     """A name only: the CPU needs no disk, so a full or read-only one does not stop it."""
-    folder = os.path.join(os.environ.get("TMPDIR") or "/tmp", "edgesel-" + os.urandom(8).hex())
-    for number in (signal.SIGHUP, signal.SIGTERM):
+    home = (os.environ.get("TMPDIR") or "/tmp") if POSIX else tempfile.gettempdir()
+    folder = os.path.join(home, "edgesel-" + os.urandom(8).hex())
+    for number in (signal.SIGHUP, signal.SIGTERM) if POSIX else ():
         signal.signal(number, lambda *_: sys.exit(1))
     try:
         yield folder
@@ -620,7 +712,7 @@ def serve() -> None:
     with scratch_folder() as scratch, contextlib.suppress(EOFError, BrokenPipeError):
         os.write(replies.fileno(), b"\n" + GREETING)
         while True:
-            while not select.select([host], [], [], 10)[0]:
+            while POSIX and not select.select([host], [], [], 10)[0]:
                 os.write(replies.fileno(), b"\n")  # only traffic reveals a dead link
             request, blobs = receive(host)
             if request["sent"]:
@@ -671,7 +763,8 @@ def with_footprint(timing: Json, alone: Json) -> Json:
 def summary(timings: Json) -> Iterator[str]:
     first = next(iter(timings.values()))
     for name, timing in timings.items():
-        line = "{}: median {median_ms:.3f} ms, p90 {p90_ms:.3f}, p99 {p99_ms:.3f}, {peak_memory_mb:.0f} MB"
+        line = "{}: median {median_ms:.3f} ms, p90 {p90_ms:.3f}, p99 {p99_ms:.3f}"
+        line += "" if timing["peak_memory_mb"] is None else ", {peak_memory_mb:.0f} MB"
         line += ", {energy_mj:.3g} mJ" if timing["energy_mj"] else ""
         line += "" if timing is first else ", " + verdict(*speedup(first, timing))
         yield line.format(name, **timing).replace("\u00b1", "+/-")

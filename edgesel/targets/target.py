@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from edgesel.core.errors import TargetError
-from edgesel.targets.device import Device, Timing
+from edgesel.targets.device import Device, FrameTiming, Timing
 
 Size = tuple[int, int] | None  # the height and width for inputs that leave them open
 
@@ -30,6 +30,10 @@ class Target(ABC):
     @abstractmethod
     def time_alone(self, model: bytes, seconds: float, size: Size = None) -> Timing:
         """Times one model in a fresh process, with its memory, and its energy where there is a sensor."""
+
+    @abstractmethod
+    def time_frames(self, models: Sequence[bytes], frame: np.ndarray, seconds: float) -> list[FrameTiming]:
+        """Times `deploy/infer.py` on a BGR frame, one model after another, for about `seconds` in all."""
 
     @abstractmethod
     def run(self, model: bytes, inputs: Sequence[tuple[np.ndarray, ...]]) -> list[list[np.ndarray]]:

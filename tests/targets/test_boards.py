@@ -1,6 +1,9 @@
 """A board's sensors and GPU, played by files and scripts that answer in the documented formats."""
 
+import ctypes
 import os
+import platform
+from types import SimpleNamespace
 
 import onnxruntime
 import pytest
@@ -14,6 +17,7 @@ from tests.targets.graphs import images, network
 NANO = "RAM 330/3964MB GR3D_FREQ 7% CPU@23C PMIC@100C GPU@22.5C POM_5V_IN 933/900 POM_5V_CPU 84/84"
 AGX = "04-11-2025 10:36:27 GR3D_FREQ 0%@[0,0] CPU@44.5C GPU@-256C "
 AGX += "VDD_GPU_SOC 2340mW/1mW VIN_SYS_5V0 4025mW/1mW NC 9mW/9mW"
+XAVIER = "RAM 9/15MB GPU@36C CPU [0%@1190] GPU 463/1 CPU 1236/1 SOC 2318/1 CV 0/0 VDDRQ 154/1 SYS5V 2934/1"
 PMIC = "VDD_CORE_A current(7)=2.0A\n3V3_SYS_A current(1)=0.1A\n"
 PMIC += "3V3_SYS_V volt(9)=3.0V\nVDD_CORE_V volt(15)=0.75V\n"
 
@@ -93,7 +97,8 @@ def test_a_pi_5_pairs_its_rails_by_name(root):
     ("line", "watts", "heat", "load"),
     [
         (NANO, 0.933, 23, 7),
-        (AGX, 6.365, 44.5, 0),
+        (AGX + " VDDQ_VDD2_1V8AO 1091mW/1mW", 6.365, 44.5, 0),
+        (XAVIER, 7.105, 36, None),
         ("CPU [0%@729,off] cpu@43.1C/50C VDD_IN 5000mW/1mW/2mW VDD_SOC 1000mW/1mW/2mW", 5, 43.1, None),
         ("RAM 4722/7844MB GR3D_FREQ @[1000,1000,1000]", None, None, None),
     ],
@@ -112,7 +117,7 @@ def test_a_jetsons_state_and_throttling(jetson):
 
 def test_a_jetson_whose_gpu_does_not_work(jetson, monkeypatch):
     """The runtime claims TensorRT but runs on the CPU, as one without its libraries does."""
-    asked, session = [], onnxruntime.InferenceSession
+    asked, preloaded, session = [], [], onnxruntime.InferenceSession
 
     def on_the_cpu(model, options, providers):
         asked.append(providers[0][1])
@@ -120,6 +125,7 @@ def test_a_jetson_whose_gpu_does_not_work(jetson, monkeypatch):
 
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: list(runner.PROVIDERS.values()))
     monkeypatch.setattr(onnxruntime, "InferenceSession", on_the_cpu)
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: preloaded.append(True))
     device = runner.describe("auto", 1) | {
         "scratch": str(jetson / "scratch"),
         "cache": str(jetson / "engines"),
@@ -134,13 +140,42 @@ def test_a_jetson_whose_gpu_does_not_work(jetson, monkeypatch):
     for timing in runner.time_models(models, device, 0):
         assert "fell back from tensorrt to CPUExecutionProvider" in timing["problems"][0]
     switches = [("trt_fp16_enable" in options, "trt_int8_enable" in options) for options in asked]
-    assert switches == [(False, False), (True, False), (False, True)]
-    assert {options["trt_engine_cache_path"] for options in asked} == set(
-        map(str, (jetson / "engines").iterdir())
-    )
-    assert len(list((jetson / "engines").iterdir())) == 3
+    assert switches == [(False, False), (True, False), (True, True)]
+    engines, timings = ({each[f"trt_{kind}_cache_path"] for each in asked} for kind in ("engine", "timing"))
+    assert (len(engines), len(timings), len(preloaded)) == (3, 1, 3)
+    assert engines | timings == set(map(str, (jetson / "engines").iterdir()))
+    assert "timing" not in str(list(runner.tensorrt_options(b"", "fp32", device | {"onnxruntime": "1.16.3"})))
     with pytest.raises(runner.Failure, match="fell back"):
         runner.run_model(network(), device, images())
+
+
+@pytest.mark.parametrize(
+    ("library", "needs", "fp16"),
+    [
+        ("libonnxruntime_providers_tensorrt.so", "libnvinfer.so.10", True),
+        ("libonnxruntime_providers_tensorrt.so", "libnvinfer.so.11", False),
+        ("onnxruntime_providers_tensorrt.dll", "nvinfer_11.dll", False),
+    ],
+)
+def test_fp16_is_offered_only_where_tensorrt_has_the_flag(root, monkeypatch, library, needs, fp16):
+    write_files(root, {f"capi/{library}": f"\0libcudart.so.13\0{needs}\0"})
+    monkeypatch.setattr(onnxruntime, "__file__", str(root / "__init__.py"))
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: list(runner.PROVIDERS.values()))
+    assert ("fp16" in runner.describe("tensorrt", 1)["precisions"]) == fp16
+
+
+def test_hyperthreads_are_not_cores_on_a_mac_or_windows(monkeypatch):
+    def two_cores_and_a_cache(records, size):
+        records[:12] = [0b0011, 0, 0, 0, 0b1100, 0, 0, 0, 0b1111, 2, 0, 0]
+        size._obj.value = 96
+
+    kernel = SimpleNamespace(GetLogicalProcessorInformation=two_cores_and_a_cache)
+    monkeypatch.setattr(ctypes, "windll", SimpleNamespace(kernel32=kernel), raising=False)
+    monkeypatch.setattr(runner, "ask", lambda *words: "6\n" * ("hw.physicalcpu" in words))
+    monkeypatch.setattr(os, "cpu_count", lambda: 12)
+    for system, cores in (("Darwin", 6), ("Windows", 2)):
+        monkeypatch.setattr(platform, "system", lambda system=system: system)
+        assert runner.cores() == cores
 
 
 def test_copies_to_the_gpu_are_no_fallback():

@@ -1,13 +1,17 @@
 """What every target promises, on each runtime that boards have."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
 from edgesel.core.errors import InputError, TargetError
 from edgesel.core.preprocessing import ModelCard, Preprocessing
+from edgesel.targets.bundles import write_bundle
 from edgesel.targets.connect import open_target
 from edgesel.targets.target import ModelError
-from tests.standins import target_on
+from tests.standins import launcher, target_on, write_files
 from tests.targets.graphs import images, network
 
 INT8_STEP = 0.04
@@ -37,6 +41,28 @@ def test_timings_and_outputs(target):
     assert len(small.rounds_ms) == len(large.rounds_ms) >= 3
     assert large.runs >= 6 and large.load_ms > 0 and not large.problems
     assert_computes_like_this_machine(target)
+
+
+def test_a_frame_is_timed_step_by_step(target):
+    steps = Preprocessing(size=(16, 16), mean=(0, 0, 0), std=(1, 1, 1))
+    model = network(card=ModelCard(preprocessing=steps, task="classes"))
+    (timing,) = target.time_frames([model], np.zeros((360, 640, 3), np.uint8), 0)
+    assert min(timing.prepare_ms, timing.model_ms, timing.decode_ms) > 0
+    assert timing.opencv == (target.device.onnxruntime != "1.10.0")
+
+
+def test_the_runner_needs_nothing_that_windows_lacks(tmp_path):
+    lacking = "import os, select, signal, sys\nsys.modules['resource'] = None\n"
+    lacking += "select.select = None\ndel os.fork, signal.SIGHUP, signal.SIGKILL"
+    write_files(tmp_path, {"sitecustomize.py": lacking})
+    python = launcher(tmp_path / "windows", "env", f"PYTHONPATH={tmp_path}", sys.executable)
+    with target_on(python) as target:
+        assert target.time_alone(network(), 0).peak_memory_mb is None
+        with pytest.raises(ModelError):
+            target.time([network(ir=99)], 0)
+        assert_computes_like_this_machine(target)
+    write_bundle(tmp_path / "bundle", {"a": network()}, threads=1)
+    assert b"a: median" in subprocess.check_output([python, tmp_path / "bundle/run.py", "--seconds", "0.01"])
 
 
 def test_memory_is_each_models_own(target):

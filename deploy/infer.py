@@ -27,11 +27,13 @@ Box = namedtuple("Box", "name id score left top right bottom")
 # An image's own width and height, then its left, top, width and height within the model's input.
 Place = namedtuple("Place", "size left top width height")
 Size = Tuple[int, int]
+Window = Tuple[int, int, int, int]  # left, top, right, bottom
 
 CARD_VERSION = 1
-LEAST_SIDE, LETTERBOX_GREY, MOST_BOXES = 448, 114, 300
+LEAST_SIDE, LETTERBOX_GREY = 448, 114
+MOST_BOXES, BLOCK = 300, 128
 EXACT_PIXELS = 320 * 240  # Pillow resizes a frame this small in about a millisecond
-SLOW_BLUR_PIXELS = 512 * 512
+SLOW_BLUR_PIXELS = 200_000
 # The antialiased filters, and how much sharper each is than a triangle.
 SHARPENING = {"bilinear": 0, "bicubic": 0.07, "lanczos": 0.1}
 
@@ -104,13 +106,15 @@ def placement(width: int, height: int, steps: dict) -> Place:
     return Place((width, height), left, top, *resized)
 
 
-def window(place: Place, steps: dict) -> Tuple[slice, slice]:
-    """The rows and columns of the resized image that the model sees."""
+def window(place: Place, steps: dict) -> Window:
+    """The part of the resized image that the model sees."""
     height, width = steps["size"]
-    return (
-        slice(max(0, -place.top), min(place.height, height - place.top)),
-        slice(max(0, -place.left), min(place.width, width - place.left)),
-    )
+    right, bottom = min(place.width, width - place.left), min(place.height, height - place.top)
+    return max(0, -place.left), max(0, -place.top), right, bottom
+
+
+def cut(pixels: np.ndarray, part: Window) -> np.ndarray:
+    return pixels[part[1] : part[3], part[0] : part[2]]
 
 
 def linear(pixels: np.ndarray, size: Size) -> np.ndarray:
@@ -127,66 +131,69 @@ def resize_exactly(image: Image.Image, place: Place, steps: dict) -> np.ndarray:
     """As edgesel resized the images that it scored."""
     image, size = image.convert("L") if len(steps["mean"]) == 1 else image, (place.width, place.height)
     if steps["interpolation"] == "linear":
-        return linear(np.asarray(image), size)[window(place, steps)]
-    return np.asarray(image.resize(size, getattr(Image, steps["interpolation"].upper())))[
-        window(place, steps)
-    ]
+        return cut(linear(np.asarray(image), size), window(place, steps))
+    resized = image.resize(size, getattr(Image, steps["interpolation"].upper()))
+    return cut(np.asarray(resized), window(place, steps))
+
+
+@functools.lru_cache()
+def recipe(place: Place, seen: Window, sharpening: float) -> tuple:
+    """OpenCV has no fast antialiasing. Halving, a small blur and interpolation come close to Pillow's."""
+    first, last = np.array(seen[:2]), np.array(seen[2:])  # every array here is a pair: across, then down
+    scale = np.divide(place.size, (place.width, place.height))
+    start = np.maximum((first - 2) * scale, 0).astype(int)
+    size = np.minimum(np.ceil((last + 2) * scale), place.size).astype(int) - start
+    step, steps = np.ones(2, int), []
+    while True:
+        # Halving aliases near the final size, so it goes that far only while a blur would be slow.
+        both = (scale / step).min() >= (2.8 if size.prod() > SLOW_BLUR_PIXELS else 4)
+        factors = 1 + (both | (scale / step >= 6))
+        if factors.max() == 1:
+            break
+        size, step = size // factors, step * factors
+        steps.append(step)
+    halvings = [tuple((size * step // each).tolist()) for each in steps]  # all exact, which is faster
+    # The variance of Pillow's triangle, less that of the halving and of the interpolation.
+    sigmas = np.sqrt(np.maximum((scale**2 / 6 - (step**2 - 1) / 12) / step**2 - 1 / 6, 1e-4)).tolist()
+    blur = tuple(2 * int(2 * sigma + 0.7) + 1 for sigma in sigmas), sigmas[0], None, sigmas[1]
+    sampling = np.column_stack([np.diag(scale / step), ((first + 0.5) * scale - start) / step - 0.5])
+    amounts = sharpening * np.maximum(1 - scale**-2, 0)
+    kernels = [np.array([-amount, 1 + 2 * amount, -amount], np.float32) for amount in amounts if sharpening]
+    return (*start.tolist(), *(start + size * step).tolist()), halvings, blur, sampling, kernels
 
 
 def resize_quickly(frame: np.ndarray, place: Place, steps: dict) -> np.ndarray:
-    """OpenCV has no fast antialiasing. Halving and a small blur add up to nearly Pillow's filter."""
-    cv2, (rows, columns) = opencv(), window(place, steps)
+    cv2, seen = opencv(), window(place, steps)
     if len(steps["mean"]) == 1 and frame.ndim == 3:
         frame = cv2.cvtColor(frame, cv2.COLOR_BGR2GRAY)
     if steps["interpolation"] == "linear":
-        return cv2.resize(frame, (place.width, place.height))[rows, columns]
-    # Each of these is a pair: across, then down.
-    first, last = np.array([columns.start, rows.start]), np.array([columns.stop, rows.stop])
-    scale = np.divide(place.size, (place.width, place.height))
-    start, stop = np.maximum((first - 2) * scale, 0).astype(int), np.ceil((last + 2) * scale).astype(int)
-    frame = frame[start[1] : stop[1], start[0] : stop[0]]
-    step = np.ones(2, int)
-    while True:
-        # Halving aliases near the final size, so it goes that far only while a blur would be slow.
-        factors = 1 + (scale / step >= (2.8 if frame.shape[0] * frame.shape[1] > SLOW_BLUR_PIXELS else 4))
-        if factors.max() == 1:
-            break
-        (width, height), step = np.maximum(frame.shape[1::-1] // factors, 1).tolist(), step * factors
-        frame = cv2.resize(frame[: height * factors[1], : width * factors[0]], (width, height))
-    # The variance of Pillow's triangle, less that of the halving and of the interpolation that follows.
-    sigma = np.sqrt(np.maximum((scale**2 / 6 - (step**2 - 1) / 12) / step**2 - 1 / 6, 1e-4)).tolist()
-    frame = cv2.GaussianBlur(
-        frame, tuple(2 * int(2 * each + 0.7) + 1 for each in sigma), sigma[0], None, sigma[1]
-    )
-    sampling = np.column_stack([np.diag(scale / step), ((first + 0.5) * scale - start) / step - 0.5])
-    how = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    frame = cv2.warpAffine(frame, sampling, tuple((last - first).tolist()), None, how, cv2.BORDER_REPLICATE)
-    amounts = SHARPENING[steps["interpolation"]] * np.maximum(1 - scale**-2, 0)
-    kernels = [np.array([-amount, 1 + 2 * amount, -amount], np.float32) for amount in amounts]
-    return cv2.sepFilter2D(frame, -1, *kernels) if amounts.any() else frame
+        return cut(cv2.resize(frame, (place.width, place.height)), seen)
+    needed, halvings, blur, sampling, kernels = recipe(place, seen, SHARPENING[steps["interpolation"]])
+    frame = cut(frame, needed)
+    for size in halvings:
+        frame = cv2.resize(frame, size)
+    size, how = (seen[2] - seen[0], seen[3] - seen[1]), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    frame = cv2.warpAffine(cv2.GaussianBlur(frame, *blur), sampling, size, None, how, cv2.BORDER_REPLICATE)
+    return cv2.sepFilter2D(frame, -1, *kernels) if kernels else frame
 
 
-def fit(image: Any, steps: dict) -> Tuple[List[np.ndarray], Place]:
-    """Red, green and blue, or only grey: resized and cropped, but not yet padded."""
+def fit(image: Any, steps: dict) -> Tuple[np.ndarray, Place]:
+    """Grey or RGB, with the channels last: resized and cropped, but not yet padded."""
     if isinstance(image, Image.Image):
         picture, size = eight_bit(image), image.size
     elif image is None or isinstance(image, np.ndarray):
         frame = checked(image)
-        size = frame.shape[1::-1]
+        size = frame.shape[1], frame.shape[0]
         large = steps["interpolation"] in SHARPENING and size[0] * size[1] > EXACT_PIXELS
         if (large or steps["interpolation"] == "linear") and opencv():
             place = placement(*size, steps)
-            return planes(resize_quickly(frame, place, steps))[::-1], place
+            return np.atleast_3d(resize_quickly(frame, place, steps))[..., ::-1], place
         modes = ("L", "L") if frame.ndim == 2 else ("RGB", "BGR")
         picture = Image.frombuffer(modes[0], size, np.ascontiguousarray(frame), "raw", modes[1], 0, 1)
     else:
         picture, size = read(image, steps)
     place = placement(*picture.size, steps)
-    return planes(resize_exactly(picture, place, steps)), place._replace(size=size)
-
-
-def planes(pixels: np.ndarray) -> List[np.ndarray]:
-    return list(np.atleast_3d(pixels).transpose(2, 0, 1))
+    return np.atleast_3d(resize_exactly(picture, place, steps)), place._replace(size=size)
 
 
 # From the model's output to an answer
@@ -194,21 +201,21 @@ def planes(pixels: np.ndarray) -> List[np.ndarray]:
 
 def suppress(output: np.ndarray, min_score: float, max_overlap: float) -> np.ndarray:
     """Non-maximum suppression within each class: rows of corners, class and score, the surest first."""
-    labels, cells = np.nonzero(output[4:] > min_score)
-    scores = output[4 + labels, cells]
-    order = np.argsort(-scores, kind="stable")
-    centres, sides = output[:2, cells[order]], output[2:4, cells[order]]
-    waiting, kept = (
-        np.vstack([centres - sides / 2, centres + sides / 2, labels[order], scores[order], sides.prod(0)]),
-        [],
-    )
+    labels, cells = np.divmod(np.flatnonzero(output[4:] > min_score), output.shape[1])
+    scores, centres, sides = output[4 + labels, cells], output[:2, cells], output[2:4, cells]
+    waiting = np.vstack([centres - sides / 2, centres + sides / 2, labels, scores, sides[0] * sides[1]])
+    waiting, kept = waiting.astype(np.float32).take(np.argsort(-scores, kind="stable"), 1), []
     while waiting.size and len(kept) < MOST_BOXES:
-        best, rest = waiting[:, :1], waiting[:, 1:]
-        kept.append(best[:6, 0])
+        best, rest = waiting[:, :BLOCK, None], waiting[:, None]  # a block at a time bounds the memory
         width, height = np.maximum(np.minimum(best[2:4], rest[2:4]) - np.maximum(best[:2], rest[:2]), 0)
-        shared = width * height
-        waiting = rest[:, (shared <= max_overlap * (best[6] + rest[6] - shared)) | (rest[4] != best[4])]
-    return np.reshape(kept, (-1, 6))
+        shared, alive = width * height, np.ones(waiting.shape[1], bool)
+        apart = (shared <= max_overlap * (best[6] + rest[6] - shared)) | (best[4] != rest[4])
+        for index in range(len(apart)):
+            if alive[index]:
+                kept.append(waiting[:6, index])
+                alive &= apart[index]
+        waiting = waiting[:, BLOCK:].compress(alive[BLOCK:], 1)
+    return np.array(kept[:MOST_BOXES], float).reshape(-1, 6)
 
 
 def spread(mask: np.ndarray, place: Place, steps: dict) -> np.ndarray:
@@ -287,28 +294,28 @@ class Model:
 
     def prepare(self, image: Any) -> Tuple[np.ndarray, Place]:
         """A batch of one, in the form that the file takes, and where the image lies in it."""
-        steps, (colours, place) = self.steps, fit(image, self.steps)
-        floats, grey = self._form == "float", len(steps["mean"]) == 1
-        count = len(steps["mean"]) if floats else 3
+        steps, (pixels, place) = self.steps, fit(image, self.steps)
+        floats = self._form == "float"
+        pixels = pixels[..., ::-1] if (steps.get("bgr") if floats else self._form == "bgr") else pixels
+        (height, width), count = steps["size"], len(steps["mean"]) if floats else 3
         if floats and not self._channels_last:
-            batch = np.empty((1, count, *steps["size"]), np.float32)
-            channels = batch[0]
+            batch = np.empty((1, count, height, width), np.float32)
+            canvas = batch[0].transpose(1, 2, 0)
         else:
-            batch = np.empty((1, *steps["size"], count), np.float32 if floats else np.uint8)
-            channels = batch[0].transpose(2, 0, 1)
-        top, left, (height, width) = max(0, place.top), max(0, place.left), colours[0].shape
-        # Channel by channel, because numpy is slow over a last axis of three.
-        for index, channel in enumerate(channels):
-            colour = 2 - index if self._form == "bgr" or (floats and steps.get("bgr")) else index
-            own = 0 if grey else 2 - colour if steps.get("bgr") else colour
-            mean, std = steps["mean"][own], steps["std"][own]
-            if (height, width) != channel.shape:
-                fills = {"letterbox": LETTERBOX_GREY, "border": min(max(round(255 * mean), 0), 255)}
-                channel[:] = fills.get(steps.get("crop_mode"), 0)
-            channel[top : top + height, left : left + width] = colours[colour % len(colours)]
+            batch = np.empty((1, height, width, count), np.float32 if floats else np.uint8)
+            canvas = batch[0]
+        if pixels.shape[:2] != (height, width):
+            self._pad(batch, canvas)
+        top, left = max(0, place.top), max(0, place.left)
+        inside = canvas[top : top + pixels.shape[0], left : left + pixels.shape[1]]
+        if not floats and pixels.shape[2] == 3 and pixels.strides[2] == 1:
+            inside[:] = pixels
+            return batch, place
+        for index in range(count):  # one by one, because numpy is slow over a last axis of three
+            inside[..., index] = pixels[..., index % pixels.shape[2]]
             if floats:
-                channel *= 1 / (255 * std)
-                channel -= mean / std
+                canvas[..., index] *= 1 / (255 * steps["std"][index])
+                canvas[..., index] -= steps["mean"][index] / steps["std"][index]
         return batch, place
 
     def run(self, batch: np.ndarray) -> np.ndarray:
@@ -344,6 +351,15 @@ class Model:
 
     def name(self, index: int) -> str:
         return self.names[index] if index < len(self.names) else str(index)
+
+    def _pad(self, batch: np.ndarray, canvas: np.ndarray) -> None:
+        mode, mean = self.steps.get("crop_mode"), np.array(self.steps["mean"])
+        if mode != "border":
+            batch.fill(LETTERBOX_GREY if mode == "letterbox" else 0)
+            return
+        swapped = self._form == ("rgb" if self.steps.get("bgr") else "bgr")
+        canvas[0] = np.round(255 * (mean[::-1] if swapped else mean)).clip(0, 255)
+        canvas[1:] = canvas[0]
 
     def _label(self, index: int, score: float) -> Label:
         return Label(self.name(index), index, float(score))

@@ -12,6 +12,8 @@ python3 -m venv "$venv" || fail "Python cannot make environments. Run: sudo apt-
 "$venv/bin/python" -m pip install --quiet --upgrade pip
 # 1.21.0 uses instructions that a Pi 4 lacks.
 "$venv/bin/python" -m pip install --quiet --only-binary=:all: 'onnxruntime>=1.10,!=1.21.0' Pillow
+"$venv/bin/python" -m pip install --quiet --only-binary=:all: opencv-python-headless ||
+    echo "OpenCV could not be installed. Frames will be resized more slowly, by Pillow." >&2
 
 if command -v vcgencmd >/dev/null && ! vcgencmd get_throttled >/dev/null 2>&1; then
     echo "To let edgesel see throttling, run: sudo usermod -aG video $(id -un)" >&2

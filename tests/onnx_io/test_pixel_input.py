@@ -81,6 +81,14 @@ def test_int8_gives_the_very_outputs_that_were_scored(request, where, symmetric)
     np.testing.assert_array_equal(*both_outputs(model, COLOURS, "bgr", request.getfixturevalue(where)))
 
 
+def test_the_first_layer_still_runs_in_integers(tmp_path):
+    model, options = quantised(layers(COLOURS, pads=1)), onnxruntime.SessionOptions()
+    restore_interface(labelled(model, ModelCard(preprocessing=COLOURS, input="bgr")))
+    options.optimized_model_filepath = str(tmp_path / "fused.onnx")
+    onnxruntime.InferenceSession(model.SerializeToString(), options)
+    assert "QLinearConv" in [node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node]
+
+
 def test_an_export_is_scored_and_timed_from_its_metadata(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run = Path(__file__).parents[1] / "released" / "run"

@@ -14,6 +14,7 @@ from edgesel.models.sources import Source, load_model
 from edgesel.models.trained import load_trained
 from edgesel.models.trained_file import is_trained, read_record
 from edgesel.onnx_io.importing.opening import import_onnx
+from edgesel.onnx_io.importing.untrainable import FileNetwork
 from edgesel.runs.folder import MANIFEST, Result
 
 Model = str | os.PathLike[str] | nn.Module
@@ -29,6 +30,8 @@ class ModelOptions:
 
 
 def open_model(model: Model, options: ModelOptions, trained: bool = True) -> Source:
+    if isinstance(model, FileNetwork):
+        return replace(load_model(model, **vars(options)), name=str(model.path))
     if not isinstance(model, str | os.PathLike):
         return load_model(model, **vars(options))
     path = Path(model).expanduser()

@@ -34,6 +34,7 @@ from edgesel.graph.space import Space
 from edgesel.measures.naming import fits, may_be_boxes, width_of
 from edgesel.models.factories import find_object
 from edgesel.models.sources import Source
+from edgesel.onnx_io.importing.untrainable import FileNetwork
 
 MEASURED_IMAGES = 200  # for their aspect
 Metric = str | Callable[[Any, Any], float]
@@ -64,6 +65,10 @@ def _subject(
     scored: int | None = None,
 ) -> Subject:
     """At its own input size. `scored` is the position of the output that data will judge."""
+    if isinstance(file := source.module, FileNetwork):
+        return Subject(
+            source.name, file, Space(proven_channels(file.scoring(scored or 0, card))), source.notes
+        )
     network = capture(source.module, inputs, card).to(device)
     channels = proven_channels(network if scored is None else standardised(network, scored))
     notes = [*source.notes]

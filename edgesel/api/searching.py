@@ -4,12 +4,14 @@ import math
 import shlex
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, cast, get_args
 
 from edgesel.api.manifests import describe, is_of_version_1_job
 from edgesel.api.opening import Model, ModelOptions
 from edgesel.api.preparation import Metric, prepare_job
+from edgesel.api.quantising_files import PrecisionSearch, job_for_file
 from edgesel.api.reporting import close_with_report
 from edgesel.candidates.cluster import connected
 from edgesel.core import clock, progress
@@ -19,6 +21,7 @@ from edgesel.core.quantities import check_seed, parse_duration
 from edgesel.core.task_names import parse_task
 from edgesel.graph.plan import Precision
 from edgesel.latency.profiles import cached_profile, read_profile
+from edgesel.onnx_io.importing.untrainable import UntrainableError
 from edgesel.onnx_io.parity import verified_onnx
 from edgesel.ranking.orders import COMPETING, CRITERIA, Criterion
 from edgesel.runs.constraint import DEFAULT_DROP, check_points
@@ -106,10 +109,12 @@ def search(
         reusing_memory(),
     ):
         progress.status("reading the model and the data")
-        job = prepare_job(
-            model, data, options, seed=seed, task=asked, metric=metric, keep_size=keep_size, device=place
-        )
-        original = verified_onnx(job.original)
+        prepare = partial(prepare_job, data=data, options=options, seed=seed, task=asked, metric=metric)
+        try:
+            job, searcher = prepare(model, keep_size=keep_size, device=place), Search
+            original = verified_onnx(job.original)
+        except UntrainableError as error:
+            (job, original), searcher = job_for_file(error, prepare, bool(timer)), PrecisionSearch
         profile = (
             cached_profile(job.space, timer.device) if timer else read_profile(target, job.space, threads)
         )
@@ -127,7 +132,7 @@ def search(
         with writing_run(output, manifest, force=force, resume=same_job if resume else None) as run:
             try:
                 with interruptible():
-                    Search(job, original, run, timer, profile, goal, cluster).complete()
+                    searcher(job, original, run, timer, profile, goal, cluster).complete()
             except (KeyboardInterrupt, TargetError) as error:
                 folder = shlex.quote(str(run.path))
                 advice = f"The work so far is in {folder}: export it, or search again with --resume."

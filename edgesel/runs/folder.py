@@ -25,6 +25,7 @@ from edgesel.runs.records import ORIGINAL, VERSION, Entry, Manifest, Objective, 
 
 RUNS = Path("runs")
 MANIFEST, LOG, CANDIDATES, LOCK, REPORT = "run.json", "candidates.jsonl", "candidates", ".lock", "report.html"
+TRAINABLE = "trainable"  # an option that is False for an ONNX file that PyTorch cannot follow
 FEW_IMAGES = 100  # one of them is a whole point
 Part = Literal["unmerged.safetensors", "onnx", "safetensors", "plan.json", "val.safetensors"]
 
@@ -74,7 +75,15 @@ class Run:
     def file(self, name: str, part: Part) -> Path:
         if not re.fullmatch(r"[\w-]+", name):
             raise InputError(f"{self.path / LOG} names a candidate {name!r}, which edgesel did not write.")
+        if not self._keeps(part):
+            raise InputError(
+                f"{self.manifest.model} could only be quantised, so {self.path} has no PyTorch network. "
+                "Export it as ONNX, for the kind of target that it was searched on."
+            )
         return self.path / CANDIDATES / f"{name}.{part}"
+
+    def _keeps(self, part: Part) -> bool:
+        return part != "safetensors" or self.manifest.options.get(TRAINABLE, True)
 
     def read(self, name: str, part: Part) -> bytes:
         try:
@@ -85,7 +94,8 @@ class Run:
             ) from error
 
     def write(self, name: str, part: Part, content: bytes | str) -> None:
-        write_atomically(self.file(name, part), content)
+        if self._keeps(part):
+            write_atomically(self.file(name, part), content)
 
     def log(self, entry: Entry) -> Entry:
         """A later line for the same id replaces the earlier ones."""

@@ -16,6 +16,7 @@ from edgesel.core.errors import InputError
 from edgesel.graph.network import mismatch
 from edgesel.graph.plan import Plan
 from edgesel.onnx_io.importing.opening import import_onnx
+from edgesel.onnx_io.importing.operators import PLAIN
 from tests.graph.checks import Model, assert_prunes, conv
 from tests.models.test_yolo import NAMES, built, saved
 from tests.shapes import SIDE
@@ -87,6 +88,17 @@ def channels_last(path, *more):
     return path
 
 
+@pytest.mark.parametrize("bias", [False, True])
+def test_a_scale_and_a_shift_become_part_of_their_convolution(bias, tmp_path):
+    scale, shift = torch.rand(1, 8, 1, 1), torch.rand(8, 1, 1)
+    parts = {"first": conv(3, 8, bias=bias), "last": conv(8, 4)}
+    model = Model(lambda m, x: m.last((shift + m.first(x) * scale).relu()).mean((2, 3)).softmax(1), **parts)
+    torch.onnx.export(model, (torch.zeros(1, 3, 8, 8),), tmp_path / "a.onnx", dynamo=False)
+    subject = prepare_model(tmp_path / "a.onnx", ModelOptions())
+    assert not {"mul", "add"} & {node.kind for node in subject.original.graph.nodes}
+    assert not any("stay as they are" in note for note in subject.notes)
+
+
 def test_an_export_keeps_the_files_names_layout_and_metadata(shapes, tmp_path):
     source, photos = channels_last(tmp_path / "a.onnx"), shapes.folder / "val" / "bar"
     options = {"size": "24x32", "task": "masks", "method": "saliency", "remove": "25%"}
@@ -137,5 +149,47 @@ def test_an_ultralytics_export_brings_its_settings_and_takes_other_sizes(ultraly
 
 
 def test_an_operator_that_cannot_be_trained_is_named(tmp_path):
-    with pytest.raises(InputError, match="cannot train through Hardmax"):
-        import_onnx(channels_last(tmp_path / "a.onnx", "Hardmax"), None)
+    with pytest.raises(
+        InputError, match=r"cannot train through Hardmax.*`edgesel search` can still quantise"
+    ):
+        edgesel.inspect(channels_last(tmp_path / "a.onnx", "Hardmax"))
+
+
+@pytest.mark.parametrize(("wrong", "words"), [(torch.sigmoid, "first differs"), (torch.cat, "TypeError")])
+def test_the_first_operator_that_differs_is_named(wrong, words, monkeypatch, tmp_path):
+    monkeypatch.setitem(PLAIN, "Tanh", wrong)
+    with pytest.raises(InputError, match="Tanh, where it makes '4'") as caught:
+        import_onnx(channels_last(tmp_path / "a.onnx"), (16, 16))
+    assert words in str(caught.value)
+
+
+def test_a_file_that_cannot_be_trained_is_still_quantised_and_scored(shapes, tmp_path):
+    model = Model(lambda m, x: ((y := m.inner(x)).topk(2).values, y), inner=nn.Identity())
+    model.inner, names = shapes.model, {"input_names": ["pixels"], "output_names": ["best", "logits"]}
+    images = torch.zeros(1, 3, SIDE, SIDE)
+    torch.onnx.export(model, (images,), tmp_path / "a.onnx", dynamo=False, opset_version=11, **names)
+    options = {"mean": 0.5, "std": 0.5, "budget": "5s", "output": tmp_path / "run"}
+    result = edgesel.search(tmp_path / "a.onnx", shapes.folder, **options)
+    assert any("cannot train through TopK" in note for note in result.notes)
+    file = edgesel.export(result, tmp_path / "int8.onnx", pick="original-int8")
+    assert file.model.val_accuracy > 98 and file.model.test_accuracy > 98 and file.model.latency_ms
+    assert {"TopK", "QuantizeLinear"} <= {node.op_type for node in onnx.load(file.path).graph.node}
+    best, logits = onnxruntime.InferenceSession(file.path).run(None, {"pixels": images.numpy()})
+    assert best.shape == (1, 2) and best.max() == logits.max()
+    with pytest.raises(InputError, match="has no PyTorch network"):
+        edgesel.export(result, tmp_path / "a.safetensors")
+
+
+def test_a_channels_last_file_that_cannot_be_trained_keeps_its_layout(shapes, tmp_path):
+    source, options = channels_last(tmp_path / "a.onnx", "Softsign"), {"size": "24x32", "budget": "5s"}
+    result = edgesel.search(source, shapes.folder / "val" / "bar", output=tmp_path / "run", **options)
+    feed = {"image:0": np.random.default_rng(1).random((1, 24, 32, 3), np.float32)}
+    files = source, edgesel.export(result, tmp_path / "int8.onnx", pick="original-int8").path
+    assert mismatch(*(onnxruntime.InferenceSession(file).run(["mask:0"], feed) for file in files)) < 0.2
+
+
+def test_a_file_that_cannot_be_quantised_either_says_why(shapes, tmp_path):
+    model = Model(lambda m, x: m.first(x).relu().nonzero(), first=conv(3, 4))
+    torch.onnx.export(model, (torch.zeros(1, 3, 8, 8),), tmp_path / "a.onnx", dynamo=False)
+    with pytest.raises(InputError, match="Nor can it be quantised: after NonZero"):
+        edgesel.search(tmp_path / "a.onnx", shapes.folder, output=tmp_path / "run")

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import onnx
 import torch
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 from torch import Tensor, nn
 
 from edgesel.core.errors import InputError
 from edgesel.core.preprocessing import ModelCard
 from edgesel.data.classes import listed
 from edgesel.onnx_io.importing.operators import OPERATORS, Call, Images
+from edgesel.onnx_io.importing.rewriting import needed, settings_of, with_activations, with_scales_folded
 
 TRAINED = {"Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu"}
 TRAINED |= {f"{kind}Normalization" for kind in ("Batch", "Instance", "Group", "Layer")}
-GATED = {"Sigmoid": "Swish", "HardSigmoid": "HardSwish"}
 
 
 @dataclass(frozen=True)
@@ -43,25 +43,24 @@ class OnnxModule(nn.Module):
         self.size = shapes[self.source][1:3] if channels_last else shapes[self.source][2:]
         constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
         for node in (node for node in graph.node if node.op_type == "Constant"):
-            (value,) = _settings(node).values()
+            (value,) = settings_of(node).values()
             is_tensor = isinstance(value, onnx.TensorProto)
             constants[node.output[0]] = numpy_helper.to_array(value) if is_tensor else np.array(value)
         nodes = [node for node in graph.node if node.op_type != "Constant"]
-        nodes = _needed(_with_activations(nodes), set(results))
+        nodes = needed(with_scales_folded(with_activations(nodes), constants, results), set(results))
         if unknown := Counter(node.op_type for node in nodes if node.op_type not in OPERATORS):
             raise InputError(f"edgesel cannot train through {listed(unknown)}")
         for node in nodes:
             operands = [constants.get(name) for name in node.input]
-            if node.op_type == "Gather" and _takes_everything(operands[1], shapes[node.input[0]]):
-                node.op_type = "Reshape"
+            whole = node.op_type == "Gather" and _takes_everything(operands[1], shapes[node.input[0]])
             # Weights are read from the module, which a copy of them here would double.
             small = [x if x is None or x.size <= 16 else np.empty(0) for x in operands]
             call = Call(
-                node.op_type,
-                _settings(node),
+                "Reshape" if whole else node.op_type,
+                settings_of(node),
                 small,
-                shapes[node.input[0]],
-                [shapes[name] for name in node.output],
+                shapes.get(node.input[0], ()),
+                [shapes.get(name, ()) for name in node.output],
             )
             self.steps.append(Step(call, list(node.input), list(node.output), self._holding(node, operands)))
 
@@ -84,13 +83,14 @@ class OnnxModule(nn.Module):
         scale = images.shape[2] / self.size[0], images.shape[3] / self.size[1]
         values = {self.source: images.permute(0, 2, 3, 1) if self.channels_last else images}
         for step in self.steps:
-            holder = getattr(self, step.holder)
-            operands = (
-                values.get(name, getattr(holder, _key(at), None)) for at, name in enumerate(step.inputs)
-            )
-            made = OPERATORS[step.call.kind](step.call, Images(images.shape[0], scale), *operands)
-            values.update(zip(step.outputs, made if isinstance(made, tuple | list) else [made], strict=False))
+            values |= self.take(step, values, Images(images.shape[0], scale))
         return self.finished([values[name] for name in self.results])
+
+    def take(self, step: Step, values: dict[str, Tensor], images: Images) -> dict[str, Tensor]:
+        holder = getattr(self, step.holder)
+        operands = (values.get(name, getattr(holder, _key(at), None)) for at, name in enumerate(step.inputs))
+        made = OPERATORS[step.call.kind](step.call, images, *operands)
+        return dict(zip(step.outputs, made if isinstance(made, tuple | list) else [made], strict=False))
 
     def finished(self, results: list[Tensor]) -> Any:
         results = [y.permute(0, 3, 1, 2) if self.channels_last and y.ndim == 4 else y for y in results]
@@ -112,34 +112,3 @@ def _takes_everything(places: np.ndarray | None, shape: tuple[int, ...]) -> bool
 
 def _key(position: int) -> str:
     return {1: "weight", 2: "bias"}.get(position, f"operand_{position}")
-
-
-def _settings(node: onnx.NodeProto) -> dict[str, Any]:
-    values = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-    return {name: value.decode() if isinstance(value, bytes) else value for name, value in values.items()}
-
-
-def _with_activations(nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
-    """Exporters spell SiLU and the hard swish as a product with a gate."""
-    makers = {name: node for node in nodes for name in node.output}
-
-    def whole(node: onnx.NodeProto) -> onnx.NodeProto:
-        for x, gate in (node.input, node.input[::-1]) if node.op_type == "Mul" else ():
-            maker = makers.get(gate)
-            usual = maker and (
-                maker.op_type == "Sigmoid" or np.isclose(_settings(maker).get("alpha", 0), 1 / 6)
-            )
-            if maker and usual and maker.op_type in GATED and maker.input[0] == x:
-                return helper.make_node(GATED[maker.op_type], [x], node.output, node.name)
-        return node
-
-    return list(map(whole, nodes))
-
-
-def _needed(nodes: list[onnx.NodeProto], wanted: set[str]) -> list[onnx.NodeProto]:
-    kept = []
-    for node in reversed(nodes):
-        if wanted.intersection(node.output):
-            wanted.update(node.input)
-            kept.append(node)
-    return kept[::-1]

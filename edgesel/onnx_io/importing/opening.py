@@ -18,7 +18,9 @@ from edgesel.graph.capture import eager_outputs
 from edgesel.graph.network import mismatch
 from edgesel.models.input_format import DEFAULTS
 from edgesel.onnx_io.files import card_in
+from edgesel.onnx_io.importing.differences import first_difference
 from edgesel.onnx_io.importing.module import OnnxModule
+from edgesel.onnx_io.importing.untrainable import UntrainableError
 from edgesel.onnx_io.importing.yolo_head import with_own_decoding
 from edgesel.onnx_io.parity import SLACK, TOLERANCE
 from edgesel.onnx_io.running import Runtime
@@ -26,7 +28,6 @@ from edgesel.onnx_io.yolo_metadata import TASKS
 from edgesel.targets.onnx_files import read_onnx
 
 QUANTISED = ("Quantize", "Dequantize", "QLinear", "QGemm", "Integer", "NBits")
-OWN_CURE = "Pass the PyTorch model that it was exported from, or export it without those steps."
 
 
 def import_onnx(path: Path, size: tuple[int, int] | None) -> OnnxModule:
@@ -55,7 +56,7 @@ def import_onnx(path: Path, size: tuple[int, int] | None) -> OnnxModule:
         # Only constants are folded. onnxsim's fusions would write the image's size into more places.
         fixed = {image.name: list(given.shape)}
         simple = onnxsim.simplify(model, overwrite_input_shapes=fixed, perform_optimization=False)[0]
-        graph = onnx.shape_inference.infer_shapes(simple).graph
+        simple = onnx.shape_inference.infer_shapes(simple)
     except Exception as error:
         raise InputError(
             f"onnxruntime cannot run {path} on an input of {given.shape} ({gist(error)}). "
@@ -64,7 +65,7 @@ def import_onnx(path: Path, size: tuple[int, int] | None) -> OnnxModule:
     expected = [np.moveaxis(y, 3, 1) if channels_last and y.ndim == 4 else y for y in expected]
     difference = np.inf
     try:
-        for module in _readings(graph, card, channels_last):
+        for module in _readings(simple.graph, card, channels_last):
             with suppress(InputError):
                 difference = mismatch(expected, eager_outputs(module, [noise]), SLACK)
             if difference < TOLERANCE:
@@ -72,11 +73,8 @@ def import_onnx(path: Path, size: tuple[int, int] | None) -> OnnxModule:
                 module.input_channels = noise.shape[1]
                 return module
     except InputError as error:
-        raise InputError(f"{path} cannot be pruned, because {error}. {OWN_CURE}") from error
-    raise InputError(
-        f"{path} gives other outputs in PyTorch than in onnxruntime, so it uses an operator in a way "
-        "that edgesel does not follow. Pass the PyTorch model that it was exported from."
-    )
+        raise UntrainableError(path, str(error), simple, card) from error
+    raise UntrainableError(path, first_difference(simple, module, torch.from_numpy(given)), simple, card)
 
 
 def _readings(graph: onnx.GraphProto, card: ModelCard, channels_last: bool) -> Iterator[OnnxModule]:

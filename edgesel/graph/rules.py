@@ -163,7 +163,9 @@ def along_axes(tracer: Tracer, node: Node) -> Layout | None:
         return None
     axes = axes_of(node, rank)
     if layout.axis in axes:
-        if node.kind not in STATISTICS:
+        if node.kind.endswith("softmax") and node.name in tracer.graph.results:
+            tracer.freeze(node.source, "part of the model's output")
+        elif node.kind not in STATISTICS:
             tracer.refuse("works across channels")
         return None
     vanish = len(tracer.shape(node.name)) < rank

@@ -29,7 +29,7 @@ def job_for_file(
         raise error
     if not timed:
         raise InputError(f"{error.fact} To quantise it, give a --target that can time it, not a profile.")
-    progress.note(note := f"{error.fact} So only its precision is searched. To prune it: {OWN_CURE}")
+    progress.note(note := f"{error.fact} So only its precision is searched. {OWN_CURE}")
     job = prepare(FileNetwork.after(error), keep_size=True)
     job.notes.append(note)
     assert isinstance(job.original, FileNetwork)

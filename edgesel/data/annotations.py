@@ -48,7 +48,8 @@ def labels_images(table: Path, names: set[str]) -> bool:
 def _text_files(folder: Folder, depth: int) -> Iterator[Path]:
     """A few of each folder, from the top down."""
     if os.access(folder.path, os.R_OK):
-        paths = (folder.path / name for name in folder.files if name.lower().endswith(SUFFIXES))
+        names = sorted(folder.files, key=lambda name: "train" not in name.lower())  # the one to suggest
+        paths = (folder.path / name for name in names if name.lower().endswith(SUFFIXES))
         yield from (path for path in islice(paths, FILES_PER_FOLDER) if os.access(path, os.R_OK))
         for child in folder.folders if depth else ():
             yield from _text_files(child, depth - 1)

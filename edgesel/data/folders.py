@@ -1,6 +1,7 @@
 """Folders of image files: one per class, `images/` with `masks/`, or unlabelled; with splits or without."""
 
 import os
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -13,13 +14,15 @@ from edgesel.data.classes import canonical, listed
 from edgesel.data.expectation import Expectation
 from edgesel.data.images import Found, ImageSplit
 from edgesel.data.listing import IMAGE_SUFFIXES, Folder, without_aliases
-from edgesel.data.split_names import SPLIT_NAMES, split_called
+from edgesel.data.split_names import SPLIT_NAMES, split_called, split_mentioned
 from edgesel.data.stores import FileStore
 from edgesel.data.table import read_split_tables
 
 # Alone in a split, these are no class.
 HOLDERS = {"images", "imgs", "data", "unknown", "unlabeled", "unlabelled"}
-MASK_ENDINGS = ("", "_mask", "-mask", "_label", "_seg")
+MASK_ENDINGS = ("", "_mask", "-mask", "_label", "_seg", "_segmentation", "_gt")
+IMAGES = re.compile(r"(?i)(image|img)s?([\W_]?dir)?|leftImg8bit")
+MASKS = re.compile(r"(?i)(mask|label|annotation|ann|gt|ground[\W_]?truth|segmentation)s?([\W_]?dir)?|gtFine")
 
 
 def read_folder(path: Path, model: Expectation) -> Found:
@@ -58,6 +61,8 @@ def _read_layout(root: Folder, model: Expectation) -> Found:
     filled = [folder for folder in root.folders if folder.has_images]
     if len({folder.real for folder in filled}) == 1 and not root.loose_images:
         return _read_layout(filled[0], model)  # the wrapper that unpacking an archive leaves
+    if model.needs_labels and "masks" not in parts:
+        _refuse_unnamed_splits(filled, model)
     # Beside images/ and masks/, other folders are not read, so links may lead there.
     without_aliases({"train": parts["images"] if {"images", "masks"} <= parts.keys() else root})
     return _read_splits({"train": root}, notes)
@@ -71,9 +76,10 @@ def _unwrapped(folder: Folder, split: str) -> Folder:
 
 
 def _table_of(folder: Folder) -> Path | None:
-    """The one CSV that labels the images beside it."""
+    """The one CSV that labels the images beside it, or in one folder there."""
     paths = [folder.path / name for name in folder.files if name.lower().endswith((".csv", ".tsv"))]
-    images = set(folder.loose_images)
+    flat = paths and (folder.loose_images or len(_inner_classes(folder)) == 1)
+    images = set(map(os.path.basename, folder.images())) if flat else set()
     tables = [path for path in paths if images and labels_images(path, images)]
     return tables[0] if len(tables) == 1 else None
 
@@ -125,12 +131,42 @@ def _read_splits(folders: dict[str, Folder], notes: list[str]) -> Found:
 
 
 def parts_of(folder: Folder) -> dict[str, Folder]:
-    return {child.name.lower(): child for child in folder.folders}
+    """By name. A lone pair such as `img_dir` and `ann_dir` also goes by `images` and `masks`."""
+    parts = {child.name.lower(): child for child in folder.folders}
+    images, masks = (
+        [child for child in folder.folders if names.fullmatch(child.name) and child.has_images]
+        for names in (IMAGES, MASKS)
+    )
+    return {"images": images[0], "masks": masks[0]} | parts if len(images) == len(masks) == 1 else parts
+
+
+def _inner_classes(folder: Folder) -> set[str]:
+    return set() if folder.loose_images else {child.name for child in folder.folders if child.has_images}
+
+
+def _refuse_unnamed_splits(filled: list[Folder], model: Expectation) -> None:
+    """Classes may have folders inside them, so only the model can tell that these are the classes."""
+    first, *others = [*map(_inner_classes, filled)] or [set()]
+    fits = first == set(model.names or ()) or len(filled) != model.width == len(first)
+    if len(first) > 1 and others and fits and all(other == first for other in others):
+        raise InputError(
+            f"{listed(folder.path for folder in filled)} each hold the classes {listed(sorted(first))}. "
+            "Name them train, val and test, or pass one of them."
+        )
 
 
 def split_folders(root: Folder, notes: list[str]) -> dict[str, Folder]:
     splits: dict[str, Folder] = {}
     others, called = [], {child.name: split_called(child.name) for child in root.folders}
+    for (
+        child
+    ) in root.folders:  # `cats_train` is a split only if it has folders inside, as `train_station` has not
+        if (
+            not called[child.name]
+            and (split := split_mentioned(child.name))
+            and len(_inner_classes(child)) > 1
+        ):
+            called[child.name] = split
     # One decorated name may be a class, and two for one split are not told apart.
     counts = Counter(filter(None, called.values()))
     for child in root.folders:

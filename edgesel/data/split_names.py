@@ -8,12 +8,13 @@ SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 FILLER = r"(?:[\W\d_]|sets?|data|images?|imgs?|files|split|seg)*"
-DECORATED = re.compile(f"{FILLER}({'|'.join(SPLIT_NAMES)}){FILLER}")
+RARER_NAMES = {"trn": "train", "eval": "val", "evaluation": "val", "tst": "test", "holdout": "test"}
+DECORATED = re.compile(f"{FILLER}({'|'.join(SPLIT_NAMES | RARER_NAMES)}){FILLER}")
 
 
 def split_called(name: str) -> str | None:
     """Also for `training_set`, `Test Images` and `val2017`, but not for `train_station`."""
-    return SPLIT_NAMES[match[1]] if (match := DECORATED.fullmatch(name.lower())) else None
+    return (SPLIT_NAMES | RARER_NAMES)[match[1]] if (match := DECORATED.fullmatch(name.lower())) else None
 
 
 def split_mentioned(name: str) -> str | None:

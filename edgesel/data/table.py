@@ -6,13 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from edgesel.core.errors import InputError
-from edgesel.data.classes import canonical
+from edgesel.data.classes import canonical, listed
 from edgesel.data.columns import LABEL_HEADS, Column, as_the_model_spells, label_columns, plain, read_labels
 from edgesel.data.expectation import Expectation
 from edgesel.data.images import Found, ImageSplit
+from edgesel.data.listing import Folder
 from edgesel.data.split_names import SPLIT_NAMES
 from edgesel.data.stores import FileStore
-from edgesel.data.table_rows import Row, is_image, read_rows
+from edgesel.data.table_rows import Row, is_folder_of, is_image, read_rows
 
 SPLIT_HEADS = ("split", "set", "subset", "partition")
 
@@ -73,7 +74,7 @@ def _roles(columns: list[Column]) -> tuple[Column, Column | None, list[Column]]:
 def _files(path: Path, rows: list[Row], at: int, role: str) -> FileStore:
     names = [cells[at].replace("\\", "/") for _, cells in rows]
     bases = (path.parent, path.parent / "images", path.with_suffix(""), Path())
-    base = next((base for base in bases if os.path.isfile(base / names[0])), path.parent)
+    base = next((base for base in bases if os.path.isfile(base / names[0])), None) or _holder(path, names[0])
     for (place, _), name in zip(rows, names, strict=True):
         if not name:
             raise InputError(f"{place}: no {role}. Fill it in or remove the line.")
@@ -83,3 +84,12 @@ def _files(path: Path, rows: list[Row], at: int, role: str) -> FileStore:
                 "Correct or remove the line; paths start from the CSV's folder."
             )
     return FileStore(base, names)
+
+
+def _holder(path: Path, name: str) -> Path:
+    """The folder beside the CSV that has this file, such as train_images/."""
+    folders = [each.path for each in Folder(path.parent).folders if os.path.isfile(each.path / name)]
+    own = [folder for folder in folders if is_folder_of(path, folder)]
+    if len(folders := own or folders) > 1:
+        raise InputError(f"{path} names {name}, which is in {listed(folders)}. Add its folder to each path.")
+    return folders[0] if folders else path.parent

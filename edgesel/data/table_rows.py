@@ -13,6 +13,8 @@ from edgesel.data.listing import IMAGE_SUFFIXES, Folder
 from edgesel.data.split_names import split_called, split_mentioned
 
 DELIMITERS = ",;\t|"
+# As in Caffe's lists: a path, then labels after spaces.
+SPACED = re.compile(rf"(?im)^([^,;\t\n]+(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})) +(.+)$")
 Row = tuple[str, list[str]]  # its file and line, and its cells
 
 
@@ -20,10 +22,16 @@ def is_image(cell: str) -> bool:
     return cell.strip().lower().endswith(IMAGE_SUFFIXES)
 
 
+def is_folder_of(table: Path, folder: Path) -> bool:
+    return split_called(folder.name) == (split_mentioned(table.stem) or "train")
+
+
 def read_rows(path: Path) -> tuple[list[str], list[Row]]:
     """The column heads (empty without a header) and the rows, which start at the first image's path."""
     try:
         text = path.read_text(encoding="utf-8-sig")
+        if not any(map(_names_image, text.splitlines())):
+            text = SPACED.sub(lambda match: "\t".join([match[1], *match[2].split()]), text)
         lines = [line for line in text.splitlines() if line.strip()]
         first = next(filter(_names_image, lines), lines[len(lines) // 2] if lines else "")
         delimiter = max(DELIMITERS, key=lambda mark: _fit(first, mark))
@@ -68,7 +76,7 @@ def _complete_ids(path: Path, rows: list[Row]) -> None:
             # Different ones, since labels such as 0 and 1 may be the names of files too.
             if 2 * len(files.keys() & {cells[at] for _, cells in rows if at < len(cells)}) > len(rows):
                 found.append((folder, at, files))
-    own = [each for each in found if split_called(each[0].name) == (split_mentioned(path.stem) or "train")]
+    own = [each for each in found if is_folder_of(path, each[0].path)]
     if len(found := own or found) > 1:
         places = listed(f"column {at + 1} in {folder.path}" for folder, at, _ in found)
         raise InputError(f"{path} may name images in several ways: {places}. Give it a column of paths.")

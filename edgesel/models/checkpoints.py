@@ -1,6 +1,7 @@
 """Reading the weights that people save, without running anything in the file."""
 
 import pickle
+import re
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,8 +19,9 @@ from edgesel.models.stand_ins import stand_in
 from edgesel.models.trained_file import NETWORK_KEY
 
 NESTS = ("state_dict", "model_state_dict", "model", "model_state", "net", "network", "weights")
-WRAPPERS = {"_orig_mod", "module"}  # torch.compile and DataParallel add these, around any part
-COUNTERS = ("total_ops", "total_params")  # which profilers leave in every layer
+# torch.compile, DataParallel, FSDP and activation checkpointing add these, around any part.
+WRAPPERS = {"_orig_mod", "module", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}
+COUNTERS = re.compile(r"(.*\.)?(total_\w+|__\w+__)")  # which profilers leave in every layer
 SAVE_AGAIN = "Save the weights with torch.save(model.state_dict(), path), or as safetensors."
 
 
@@ -32,8 +34,10 @@ def load_checkpoint(module: nn.Module, path: Path) -> list[str]:
     saved = {
         ".".join(part for part in key.split(".") if part not in wrappers): tensor
         for key, tensor in saved.items()
-        if key in wanted or not key.endswith(COUNTERS)
+        if key in wanted or not COUNTERS.fullmatch(key)
     }
+    if not any(key.endswith("_orig") for key in wanted):
+        _apply_masks(saved)
     prefix = _prefix(saved, wanted, path)
     state = {key.removeprefix(prefix): tensor for key, tensor in saved.items() if key.startswith(prefix)}
     filled = {id(wanted[key]) for key in state if key in wanted}  # a shared weight may be saved once
@@ -52,6 +56,13 @@ def load_checkpoint(module: nn.Module, path: Path) -> list[str]:
     if broken := [key for key, value in state.items() if key in wanted and value.float().isnan().any()]:
         raise InputError(f"{path} holds NaN in {_some(broken)}. Use a checkpoint from before training broke.")
     return notes
+
+
+def _apply_masks(saved: dict[str, Tensor]) -> None:
+    """torch.nn.utils.prune keeps a weight as two tensors."""
+    for name in [key.removesuffix("_orig") for key in saved if key.endswith("_orig")]:
+        if f"{name}_mask" in saved:
+            saved[name] = saved.pop(f"{name}_orig") * saved.pop(f"{name}_mask")
 
 
 def read_checkpoint(path: Path) -> Any:

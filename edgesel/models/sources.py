@@ -161,10 +161,12 @@ def _unwrap(module: nn.Module) -> nn.Module:
 
 
 def _plain_outputs(module: nn.Module, inputs: Any, output: Any) -> Any:
-    """A dataclass or a subclass of dict becomes a dict, which torch.export can take apart."""
+    """A record or a subclass of dict becomes a dict, which torch.export can take apart."""
     if is_dataclass(output) and not isinstance(output, Mapping):
         output = {field.name: getattr(output, field.name) for field in fields(output)}
         output = {name: value for name, value in output.items() if value is not None}
+    elif hasattr(output, "__dict__") and not isinstance(output, Tensor | Mapping | tuple | list):
+        output = {name: value for name, value in vars(output).items() if isinstance(value, Tensor)} or output
     if isinstance(output, Mapping):
         return {name: _plain_outputs(module, inputs, value) for name, value in output.items()}
     return (

@@ -65,7 +65,7 @@ def test_numbered_folders_sort_as_text_and_say_so(tmp_path):
         ({"a": 1, "b": 1}, {}, "Too few images"),
         ({"images": 3, "masks": 2}, {}, r"2\.png has no mask"),
         ({"images": 3, "masks": 3}, {}, "in colour"),
-        ({"images": 3, "labels": 3}, {}, "Name the masks' folder"),
+        ({"images": 3, "labels": 3, "annotations": 3}, {}, "Name the masks' folder"),
         ({}, {}, "No images in"),
     ],
 )

@@ -27,7 +27,13 @@ def assert_labelled(data, **counts):
 
 @pytest.mark.parametrize(
     ("train", "test"),
-    [("Training Images", "Test Images"), ("seg_train/seg_train", "seg_test/seg_test"), ("train", "test-set")],
+    [
+        ("Training Images", "Test Images"),
+        ("seg_train/seg_train", "seg_test/seg_test"),
+        ("train", "test-set"),
+        ("pets_train", "pets_test"),
+        ("trainset", "holdout"),
+    ],
 )
 def test_splits_by_other_names(tmp_path, train, test):
     for number in range(10):
@@ -102,3 +108,41 @@ def test_black_and_white_masks_in_jpeg(tmp_path):
         photo(tmp_path / "images" / f"{number}.png")
         Image.fromarray(255 * disc.astype(np.uint8)).save(tmp_path / "masks" / f"{number}.jpg")
     assert (open_data(tmp_path, classes=1).val.truth(np.arange(1), None) == disc).all()
+
+
+def test_splits_whose_names_say_nothing_are_not_taken_for_classes(tmp_path):
+    for number in range(8):
+        photo(tmp_path / ("may", "june")[number // 4] / PETS[number % 2] / f"{number}.png")
+    with pytest.raises(InputError, match=r"each hold the classes cat, dog. Name them train"):
+        open_data(tmp_path, class_names=PETS)
+    assert open_data(tmp_path, class_names=["may", "june"]).class_names == ["may", "june"]
+
+
+@pytest.mark.parametrize("line", ["{}.png,{}", "{}.png {}"])
+def test_a_list_of_files_in_a_folder_that_it_does_not_name(tmp_path, line):
+    for number in range(10):
+        photo(tmp_path / "train_images" / f"{number}.png", number % 2)
+        photo(tmp_path / "test_images" / f"{number}.png", 9)
+    write(tmp_path / "train.txt", "\n".join(line.format(number, number % 2) for number in range(10)))
+    assert_labelled(open_data(tmp_path / "train.txt", class_names=PETS), train=8, val=2)
+
+
+def test_a_csv_in_each_split_above_its_images(tmp_path):
+    for split in ("train", "val"):
+        for number in range(4):
+            photo(tmp_path / split / "images" / f"{number}.png", number % 2)
+        rows = "".join(f"images/{number}.png,{PETS[number % 2]}\n" for number in range(4))
+        write(tmp_path / split / "metadata.csv", f"file_name,label\n{rows}")
+    assert_labelled(open_data(tmp_path, classes=2), train=4, val=4)
+
+
+@pytest.mark.parametrize(
+    "pair", [("imgs", "masks"), ("img_dir/train", "ann_dir/train"), ("train/Image", "train/Ground Truth")]
+)
+def test_images_and_masks_by_other_names(tmp_path, pair):
+    for number in range(6):
+        photo(tmp_path / pair[0] / f"{number}.png", number % 3)
+        write(tmp_path / pair[1] / f"{number}_gt.png", np.full((16, 16), number % 3, np.uint8))
+    data = open_data(tmp_path, classes=3)
+    assert data.kind == "masks"
+    assert data.val.truth(np.arange(1), None)[0, 0, 0] == data.val.picture(0).getpixel((0, 0))[0]

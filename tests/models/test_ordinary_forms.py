@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
@@ -9,6 +10,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.nn.utils import prune
 
 import edgesel
 from edgesel.api.opening import ModelOptions
@@ -154,3 +156,14 @@ def test_counters_and_inner_wrappers_in_a_checkpoint_are_passed_over(shapes, tmp
     )
     source = load_model(type(shapes.model)(), weights=tmp_path / "w.pt")
     torch.testing.assert_close(source.module.state_dict(), shapes.model.state_dict())
+
+
+def test_a_checkpoint_with_pruning_masks_is_read_as_it_runs(tmp_path):
+    masked = prune.l1_unstructured(conv(3, 8), "weight", 0.5)
+    torch.save(masked.state_dict() | {"__flops__": torch.zeros(1)}, tmp_path / "w.pt")
+    assert torch.equal(load_model(conv(3, 8), weights=tmp_path / "w.pt").module.weight, masked.weight)
+
+
+def test_any_object_that_holds_tensors_is_an_output():
+    model = Model(lambda m, x: SimpleNamespace(logits=m.first(x), name="a"), first=conv(3, 4))
+    assert list(load_model(model).module(*model.example_inputs)) == ["logits"]

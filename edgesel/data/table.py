@@ -24,17 +24,21 @@ def read_table(path: Path, model: Expectation) -> Found:
 
 def read_split_tables(paths: dict[str, Path], model: Expectation) -> Found:
     """A CSV in each split's folder. They are read as one, so that a class has one number in all."""
-    rows, first, columns = list[Row](), next(iter(paths.values())), None
+    rows, first, columns = list[Row](), next(iter(paths.values())), list[str]()
     for split, path in paths.items():
         heads, own = read_rows(path)
-        if heads != (columns := columns or heads):
-            raise InputError(f"{path} and {first} have different columns. Head them alike.")
+        columns = columns or [head for head in heads if head] or heads
+        if heads != columns:
+            given, wanted = ([head.casefold() for head in each] for each in (heads, columns))
+            if sorted(filter(None, given)) != sorted(wanted):
+                raise InputError(f"{path} and {first} have different columns. Head them alike.")
+            own = [(place, [cells[given.index(head)] for head in wanted]) for place, cells in own]
         for at in (at for at, cell in enumerate(own[0][1]) if is_image(cell)):
             files = _files(path, own, at, "image")
             for row, (_, cells) in enumerate(own):
                 cells[at] = files.name(row)
         rows += [(place, [*cells, split]) for place, cells in own]
-    return _read(first, [*heads, "split" if any(heads) else ""], rows, model)
+    return _read(first, [*columns, "split" if any(columns) else ""], rows, model)
 
 
 def _read(path: Path, heads: list[str], rows: list[Row], model: Expectation) -> Found:
@@ -42,6 +46,8 @@ def _read(path: Path, heads: list[str], rows: list[Row], model: Expectation) -> 
     heads = as_the_model_spells([canonical(head) for head in heads], model.names or [])
     columns = [Column(head, at, [canonical(cells[at]) for _, cells in rows]) for at, head in enumerate(heads)]
     image, split, rest = _roles([c for c in columns if any(c.cells) or plain(c.head) in LABEL_HEADS])
+    if not rest and (empty := [c for c in columns if c.head and not any(c.cells)]):
+        found.notes.append(f"{path} has nothing under {listed(empty)}, so its images have no labels.")
     for place, cells in rows:
         if split and (cell := cells[split.position]).lower() not in SPLIT_NAMES:
             complaint = f"{cell!r} is no split" if cell else "no split"

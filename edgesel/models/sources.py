@@ -130,7 +130,7 @@ def _build(
         raise InputError(f"Say which function or class in {spec} builds the model: {spec}:NAME.")
     if spec.lower().endswith(".onnx"):
         raise InputError(f"{spec} can be pruned with `edgesel search`, but training needs the PyTorch model.")
-    if name:
+    if ":" in os.path.splitdrive(spec)[1].rstrip(":"):  # not the colon of a Windows drive
         return build_from_factory(spec)
     if spec not in BUILT_IN:
         raise InputError(

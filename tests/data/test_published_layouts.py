@@ -1,9 +1,12 @@
 """Data sets as they are downloaded."""
 
+import json
+
 import numpy as np
 import pytest
 from PIL import Image
 
+from edgesel.core.boxes import COUNTED, CROWD
 from edgesel.core.errors import InputError
 from edgesel.data.reading import open_data
 from tests.drawn_boxes import write
@@ -69,6 +72,18 @@ def test_a_csv_in_each_split(tmp_path, cells):
     write(tmp_path / "valid" / "_classes.csv", f"filename;{cells[0]}\n0.png;{cells[1]}\n7.png;{cells[1]}\n")
     with pytest.raises(InputError, match=r"valid/_classes.csv, line 3: there is no file"):
         open_data(tmp_path, classes=2)
+
+
+def test_each_splits_csv_may_order_and_capitalise_its_columns_in_its_own_way(tmp_path):
+    texts = {
+        "train": "file,cat,dog,\n0.png,1,0,\n1.png,0,1,\n",
+        "val": "DOG,File,Cat\n0,0.png,1\n1,1.png,0\n",
+    }
+    for split, text in texts.items():
+        write(tmp_path / split / "_classes.csv", text)
+        for number in range(2):
+            photo(tmp_path / split / f"{number}.png", number)
+    assert_labelled(open_data(tmp_path, classes=2), train=2, val=2)
 
 
 def test_a_csv_of_ids(tmp_path):
@@ -146,3 +161,16 @@ def test_images_and_masks_by_other_names(tmp_path, pair):
     data = open_data(tmp_path, classes=3)
     assert data.kind == "masks"
     assert data.val.truth(np.arange(1), None)[0, 0, 0] == data.val.picture(0).getpixel((0, 0))[0]
+
+
+def test_cocos_numbers_as_text(tmp_path):
+    for number in range(5):
+        photo(tmp_path / f"{number}.png")
+    box = {"category_id": "1", "bbox": ["2", "2", "8", "8"]}
+    document = {
+        "images": [{"id": str(number), "file_name": f"{number}.png"} for number in range(5)],
+        "categories": [{"id": "1", "name": "cat"}],
+        "annotations": [box | {"image_id": str(at), "iscrowd": flag} for at in range(5) for flag in "01"],
+    }
+    write(tmp_path / "train.json", json.dumps(document))
+    assert open_data(tmp_path / "train.json").val.boxes[0][:, -1].tolist() == [COUNTED, CROWD]

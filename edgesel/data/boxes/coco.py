@@ -76,7 +76,7 @@ def _split(document: dict[str, Any], path: Path, root: Path, classes: dict[str, 
                 "and a bbox of four numbers. Correct or remove it."
             )
         x, y, width, height = map(float, entry["bbox"])
-        kind = CROWD if entry.get("iscrowd") else COUNTED
+        kind = CROWD if str(entry.get("iscrowd")).lower() in ("1", "1.0", "true") else COUNTED
         rows[entry["image_id"]].append([x, y, x + width, y + height, labels[entry["category_id"]], kind])
     names = [image["file_name"].replace("\\", "/") for image in images.values()]
     split = ImageSplit.of(FileStore(_image_folder(path, root, names), names))

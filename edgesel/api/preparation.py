@@ -89,12 +89,12 @@ def _space(
 ) -> Space:
     """Of outputs that shrink with the input, only masks and boxes are known to keep their meaning."""
     network, dense = subject.original, task in ("masks", "boxes")
-    how, rectify = network.card.preprocessing, task == "boxes"
+    how = network.card.preprocessing
     if keep_size or not how or (network.has_dense_output and not dense):
-        return Space(subject.channels, rectify=rectify)
+        return Space(subject.channels)
 
     sizes = dense_ladder(network, image_sizes) if dense else None
-    return Space(subject.channels, partial(at_size, network, subject.module), sizes, rectify)
+    return Space(subject.channels, partial(at_size, network, subject.module), sizes)
 
 
 def _data_for(outputs: list[Tensor], read: Callable[..., Data]) -> tuple[Data, int]:

@@ -78,8 +78,8 @@ class Builder:
             self.space.adopt(size, capture)
         if isinstance(network, Parent):
             network = network.repaired(self.space, teacher, request.plan)
-        network = as_confident(network, teacher)
-        if request.seconds <= 0:
-            return network
-        trained = distil_for_seconds(network, teacher, request.recipe, request.seconds)
-        return trained if all(weight.isfinite().all() for weight in trained.parameters()) else network
+        if request.seconds > 0:
+            trained = distil_for_seconds(network, teacher, request.recipe, request.seconds)
+            if all(weight.isfinite().all() for weight in trained.parameters()):
+                return trained
+        return as_confident(network, teacher)

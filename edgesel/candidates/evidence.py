@@ -50,7 +50,7 @@ def keep_outline(run: Run, channels: Channels, val: Split | None) -> None:
 
 def keep_relevance(run: Run, sensitivity: Sensitivity) -> None:
     """Only an uncut network has scores for every channel."""
-    if sensitivity.plan.kept or sensitivity.plan.dropped or sensitivity.plan.rectified:
+    if sensitivity.plan.cuts:
         return
     channels, labels = sensitivity.channels, sensitivity.teacher.strata_at(sensitivity.places)
     with _adding_to(run) as evidence:

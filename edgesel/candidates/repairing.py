@@ -11,13 +11,16 @@ from edgesel.graph.network import Network
 from edgesel.graph.plan import Plan
 from edgesel.graph.space import Space
 from edgesel.graph.statistics import Statistics
-from edgesel.recovery.repair import least_squares, output_moments, renormalised
+from edgesel.recovery.low_rank import factorised
+from edgesel.recovery.reconstruction import reconstructed
+from edgesel.recovery.repair import least_squares, output_moments, renormalised, with_constant_gates
 from edgesel.recovery.teacher import TeacherCache
 from edgesel.training.devices import fitting, with_smaller_batches
 
 MOMENT_VALUES = 5_000_000  # of input, in the one batch that channel means and variances come from
 FEWEST, MOST = 16, 768
 CLEARLY_LESS = 0.8
+LIGHT_CUT = 0.7  # of the parameters
 
 
 @dataclass
@@ -29,25 +32,46 @@ class Parent:
     statistics: Statistics
     _moments: Moments = field(default_factory=dict)
 
-    @property
-    def few(self) -> int:
-        values = math.prod(self.network.graph.inputs[0].shape)
-        return fitting(min(max(MOMENT_VALUES // values, FEWEST), MOST))
-
     def _masks(self, space: Space, plan: Plan) -> tuple[Channels, np.ndarray, np.ndarray]:
         channels = space.at(self.plan.size)
         return channels, channels.mask(self.plan), channels.mask(plan)
 
     def refitted(self, space: Space, plan: Plan) -> Network:
         weights = least_squares(self.network, *self._masks(space, plan), self.statistics)
-        return space.build(plan, weights, self.plan)
+        gates = [gate for gate in space.channels.gates if gate.name in plan.ungated]
+        return space.build(
+            plan, with_constant_gates(weights, self.network.graph, gates, self.statistics), self.plan
+        )
 
     def repaired(self, space: Space, teacher: TeacherCache, plan: Plan) -> Network:
-        """Matching the moments after the refit helps a deep cut and harms a light one, so both are tried."""
+        simpler = {*plan.rectified} - {*self.plan.rectified} or {*plan.ungated} - {*self.plan.ungated}
         network = self.refitted(space, plan)
+        if simpler:
+            network = self._reconstructed(network, space, teacher, plan)
+        elif network.size < LIGHT_CUT * self.network.size or plan.dropped != self.plan.dropped:
+            network = self._rescaled_if_better(network, space, teacher, plan)
+        return factorised(network, plan.ranks, *self._masks(space, plan), self.statistics)
+
+    def _on_input_of(self, space: Space, plan: Plan) -> Network:
+        return space.build(
+            self.plan.having(size=plan.size, frame=plan.frame), self.network.weights, self.plan
+        )
+
+    def _reconstructed(self, network: Network, space: Space, teacher: TeacherCache, plan: Plan) -> Network:
+        def attempt() -> Network:
+            places = teacher.random.permutation(len(teacher.pool))[: 2 * _few(network)]
+            inputs = teacher.inputs(places, network.card.preprocessing)
+            return reconstructed(network, self._on_input_of(space, plan), *self._masks(space, plan), inputs)
+
+        return with_smaller_batches(attempt)
+
+    def _rescaled_if_better(
+        self, network: Network, space: Space, teacher: TeacherCache, plan: Plan
+    ) -> Network:
+        """Matching the moments after the refit harms a light cut, and may help a deep one."""
 
         def matched() -> Network:
-            places = np.arange(min(self.few, len(teacher.pool)))
+            places = np.arange(min(_few(self.network), len(teacher.pool)))
             before, after = (teacher.inputs(places, n.card.preprocessing) for n in (self.network, network))
             self._moments = self._moments or output_moments(self.network, before)
             return renormalised(network, *self._masks(space, plan), self._moments, after)
@@ -55,7 +79,11 @@ class Parent:
         other = with_smaller_batches(matched)
         parent = self.network
         if teacher.task.name == "boxes" and plan.size != self.plan.size:  # its cells must be theirs
-            parent = space.build(self.plan.having(size=plan.size), parent.weights, self.plan)
-        count = self.few if network.has_dense_output else 2 * self.few
+            parent = self._on_input_of(space, plan)
+        count = _few(self.network) * (1 if network.has_dense_output else 2)
         plain, rescaled = teacher.distances(parent, [network, other], count)
         return other if rescaled < CLEARLY_LESS * plain else network
+
+
+def _few(network: Network) -> int:
+    return fitting(min(max(MOMENT_VALUES // math.prod(network.graph.inputs[0].shape), FEWEST), MOST))

@@ -26,7 +26,9 @@ MOST_ERROR = {"fp32": 0.01, "fp16": 0.05, "int8": 0.15}
 TOGETHER_BYTES = 150_000_000  # a board must hold all the models that are timed together
 
 
-def time_entries(run: Run, target: Target, entries: Sequence[Entry], seconds: float) -> None:
+def time_entries(
+    run: Run, target: Target, entries: Sequence[Entry], seconds: float, attempts: int = ATTEMPTS
+) -> None:
     """Each group is interleaved with the original, so that drifting clocks cancel out of the speed-ups.
 
     Every latency in the run is then the original's over a speed-up, and so compares with every other.
@@ -37,7 +39,7 @@ def time_entries(run: Run, target: Target, entries: Sequence[Entry], seconds: fl
     figures_of, times = dict[str, dict[str, Any]](), []
     for group in ([original, *group] for group in groups):
         models = [timeable(target, stored_model(run, entry)) for entry in group]
-        timings, doubts = _quietest(target, models, seconds / len(groups), original.latency_ms)
+        timings, doubts = _quietest(target, models, seconds / len(groups), original.latency_ms, attempts)
         times.append(timings[0].median_ms)
         for entry, timing in zip(group, timings, strict=True):
             ratio, error = speedup(dict(timings[0]), dict(timing))
@@ -52,11 +54,11 @@ def time_entries(run: Run, target: Target, entries: Sequence[Entry], seconds: fl
 
 
 def _quietest(
-    target: Target, models: list[bytes], seconds: float, earlier_ms: float | None
+    target: Target, models: list[bytes], seconds: float, earlier_ms: float | None, most: int
 ) -> tuple[list[Timing], list[str]]:
     """Other work slows a large model more than a small one, which flatters the speed-up. So try again."""
     attempts = []
-    for _ in range(ATTEMPTS):
+    for _ in range(most):
         timings = target.time(models, seconds)
         doubts = unsteadiness(timings[0])
         rise = timings[0].median_ms / earlier_ms - 1 if earlier_ms else 0

@@ -11,13 +11,13 @@ SMOOTH = {"silu", "hardswish", "gelu", "mish"}
 MOST_BLOCKS = 16
 
 
-def activation_blocks(graph: Graph) -> dict[str, frozenset[str]]:
+def activation_blocks(graph: Graph, spared: Collection[str]) -> dict[str, frozenset[str]]:
     """Runs of those that follow a layer, each named after its first layer."""
     layers = {layer.name: layer for layer in graph.layers}
     nodes = [node for node in graph.nodes if node.kind in SMOOTH and node.source in layers]
     runs = np.array_split(np.arange(len(nodes)), MOST_BLOCKS)
     return {
-        layer_name(layers[nodes[run[0]].source]): frozenset(nodes[at].name for at in run)
+        layer_name(layers[nodes[run[0]].source]): frozenset(nodes[at].name for at in run).difference(spared)
         for run in runs
         if len(run)
     }

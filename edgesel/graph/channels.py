@@ -9,6 +9,7 @@ import numpy as np
 from edgesel.core.errors import InputError
 from edgesel.graph.activations import activation_blocks
 from edgesel.graph.branches import Branch, find_branches
+from edgesel.graph.gates import find_gates
 from edgesel.graph.network import Network
 from edgesel.graph.nodes import layer_name
 from edgesel.graph.plan import Plan
@@ -80,7 +81,12 @@ class Channels:
 
     @cached_property
     def activations(self) -> dict[str, frozenset[str]]:
-        return activation_blocks(self.network.graph)
+        """Those inside gates work on one value a channel, and take no time."""
+        return activation_blocks(self.network.graph, {node for gate in self.gates for node in gate.nodes})
+
+    @cached_property
+    def gates(self) -> list[Branch]:
+        return find_gates(self.network)
 
     def everything(self) -> np.ndarray:
         return np.ones(self.count, bool)

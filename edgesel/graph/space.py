@@ -2,9 +2,11 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
+from typing import Literal, get_args
 
 import numpy as np
 import torch
@@ -13,14 +15,16 @@ from torch import Tensor, nn
 
 from edgesel.core.errors import InputError
 from edgesel.graph.channels import Channels
+from edgesel.graph.factors import factor_weights, factorable, split
 from edgesel.graph.ladders import plain_ladder
 from edgesel.graph.network import Network
-from edgesel.graph.nodes import Graph
+from edgesel.graph.nodes import Graph, layer_name
 from edgesel.graph.plan import Plan, Precision
 from edgesel.graph.surgery import prune
 from edgesel.graph.workload import Workload
 
 Size = tuple[int, int] | None  # None is the original's
+PartKind = Literal["dropped", "rectified", "ungated"]  # the fields that list them in a plan or a shape
 SPREAD, DENSE_SPREAD, MOST_REFUSED = 8, 3, 4
 MOST_WIDTHS, FINEST_STEP = 32, 4
 
@@ -31,6 +35,8 @@ class Shape(BaseModel, frozen=True):
     widths: tuple[int, ...]
     dropped: tuple[str, ...] = ()
     rectified: tuple[str, ...] = ()
+    ungated: tuple[str, ...] = ()
+    ranks: tuple[tuple[str, int], ...] = ()
     size: Size = None
     precision: Precision = "fp32"
 
@@ -49,7 +55,6 @@ class Space:
         channels: Channels,
         recapture: Callable[[tuple[int, int]], Network] | None = None,
         dense_sizes: Sequence[tuple[int, int]] | None = None,
-        rectify: bool = False,
     ) -> None:
         """Without `recapture`, the input size is fixed. At `dense_sizes`, the first output shrinks too."""
         self.channels, self._recapture, self.dense_sizes = channels, recapture, dense_sizes
@@ -59,7 +64,18 @@ class Space:
         self._workloads: dict[Size, Workload] = {}
         self.whole = Shape(widths=tuple(len(group) for group in channels.groups))
         self.branches = [branch.name for branch in channels.branches]
-        self.rectifiable = list(channels.activations) * rectify
+
+    @cached_property
+    def parts(self) -> list[tuple[PartKind, str]]:
+        """All that can go whole, in the order of a workload's flags."""
+        channels = self.channels
+        names = self.branches, list(channels.activations), [gate.name for gate in channels.gates]
+        return [(kind, name) for kind, own in zip(get_args(PartKind), names, strict=True) for name in own]
+
+    def without(self, flags: Iterable[bool]) -> dict[PartKind, tuple[str, ...]]:
+        """A shape's fields, from a flag for each part."""
+        gone = list(compress(self.parts, flags))
+        return {kind: tuple(name for own, name in gone if own == kind) for kind in get_args(PartKind)}
 
     @cached_property
     def signature(self) -> str:
@@ -162,6 +178,16 @@ class Space:
             choices.append(np.array([*range(stride, len(group), stride), len(group)]))
         return choices
 
+    def ranks(self, step: int) -> dict[str, np.ndarray]:
+        """Each layer's choices, ascending. The last is too high to save anything."""
+        work, choices = self.workload(None), {}
+        limits = dict(zip(work.names, work.most_rank(np.array([self.whole.widths]))[0], strict=True))
+        for name in map(layer_name, factorable(self.channels.network)):
+            stride = step if limits[name] > 2 * step else max(step // 2, FINEST_STEP)
+            stride *= max(1, int(limits[name]) // stride // MOST_WIDTHS)
+            choices[name] = np.arange(stride, int(limits[name]) + stride + 1, stride)
+        return choices
+
     def build(
         self, plan: Plan, weights: dict[str, Tensor] | None = None, held: Plan | None = None
     ) -> Network:
@@ -174,9 +200,14 @@ class Space:
         for group, width in zip(self.channels.groups, shape.widths, strict=True):
             keep[group.tokens[width:]] = False
         kept = self.channels.plan(keep).kept
-        return self.build(
-            Plan(kept=kept, dropped=list(shape.dropped), rectified=list(shape.rectified), size=shape.size)
-        )
+        network = self.build(Plan(kept=kept, **shape.model_dump(include={"size", *get_args(PartKind)})))
+        weights, ranks = network.weights, dict(shape.ranks)
+        for layer in network.graph.layers:
+            if rank := ranks.get(layer_name(layer)):
+                outputs, inputs, height, width = (weight := weights[layer.reads[1]]).shape
+                factors = (rank, inputs, height, 1), (outputs, rank, 1, width)
+                weights |= factor_weights(layer, weight, *(weight.new_full(s, 1 / rank) for s in factors))
+        return Network(split(network.graph, weights), weights, network.card) if ranks else network
 
     def shape(self, plan: Plan) -> Shape:
         keep = self.channels.mask(plan)
@@ -185,6 +216,8 @@ class Space:
             widths=widths,
             dropped=tuple(plan.dropped),
             rectified=tuple(plan.rectified),
+            ungated=tuple(plan.ungated),
+            ranks=tuple(plan.ranks.items()),
             size=plan.size,
             precision=plan.precision,
         )

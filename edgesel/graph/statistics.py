@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,7 +45,9 @@ class Statistics:
     # By tensor, for readers that cannot be repaired: what silencing each channel would cost.
     channel_costs: dict[str, Tensor] = field(default_factory=dict)
     pooled: dict[str, Tensor] = field(default_factory=dict)  # by tensor: (images, channels)
-    relu_costs: dict[str, float] = field(default_factory=dict)  # by activation
+    # By tensor: what a ReLU in place of an activation would cost, or its mean in place of a gate.
+    simpler_costs: dict[str, float] = field(default_factory=dict)
+    gate_means: dict[str, Tensor] = field(default_factory=dict)
 
 
 def repairable(network: Network, layer: Node) -> bool:
@@ -54,7 +56,7 @@ def repairable(network: Network, layer: Node) -> bool:
     return dense and narrow and owns_its_weights(network.graph, layer)
 
 
-def _patches(layer: Node, x: Tensor, kernel: Sequence[int]) -> Tensor:
+def patches_of(layer: Node, x: Tensor, kernel: Sequence[int]) -> Tensor:
     """A view of the input as (images, *positions, channels, *kernel)."""
     if layer.kind == "linear":
         return x.reshape(len(x), -1, x.shape[-1])
@@ -80,7 +82,6 @@ def gather(
     batches: Iterable[Sequence[Tensor]],
     images: int,
     jitter: Callable[[list[Tensor]], Tensor],
-    activations: Collection[str] = (),
 ) -> Statistics:
     """`network` is the original or a pruned descendant, and `batches` hold `images` images in all."""
     graph, weights = network.graph, network.weights
@@ -96,7 +97,8 @@ def gather(
     read = plain | {layer.source for layer in dense.values() if layer.source in channels.layouts}
     rows: dict[tuple[str, str], list[Tensor]] = defaultdict(list)
     watched: dict[str, Tensor] = {}
-    relu_changes: dict[str, Tensor] = {}
+    changes: dict[str, Tensor] = {}
+    smooth, gates = set().union(*channels.activations.values()), {gate.result for gate in channels.gates}
 
     def quota(width: int, taps: int = 1) -> int:
         return math.ceil(
@@ -108,7 +110,7 @@ def gather(
 
     def watch(node: Node, args: dict[str, Any]) -> Any:
         if node.name in dense:
-            patches = _patches(node, args["input"].detach(), args["weight"].shape[2:])
+            patches = patches_of(node, args["input"].detach(), args["weight"].shape[2:])
             leading = patches.ndim - args["weight"].ndim + 1
             rows["patches", node.name].append(
                 _sample(patches, leading, quota(args["weight"][0].numel(), _taps(args["weight"])))
@@ -116,12 +118,13 @@ def gather(
         for key in {"weight", "bias"} & args.keys() if node.kind in LAYERS else ():
             args[key] = None if args[key] is None else args[key].detach()
         result = execute(node, args)
-        if node.name in activations and node.kind != "relu" and result.ndim == 4:
-            change = args["self"].detach().relu() - result.detach()
-            relu_changes[node.name] = change.sub_(
-                change.mean((0, 2, 3), keepdim=True)
-            )  # repair restores means
-        if node.name in dense or node.name in plain or node.name in relu_changes:
+        if node.name in gates:
+            rows["gate", node.name].append(result.detach().flatten(1).float())
+            changes[node.name] = _centred(result.detach(), 1)
+        elif node.name in smooth and node.kind != "relu":
+            axis = -1 if graph.by_name[node.source].kind == "linear" else 1
+            changes[node.name] = _centred(args["self"].detach().relu() - result.detach(), axis)
+        if node.name in dense or node.name in plain or node.name in changes:
             watched[node.name] = result if result.requires_grad else result.requires_grad_()
         if node.name in read and result.shape[0] % len(inputs[0]) == 0 and channels.layouts[node.name].axis:
             values = by_channel(node.name, result)
@@ -144,10 +147,9 @@ def gather(
                 rows["gradients", name].append(
                     _sample(table, table.ndim - 1, quota(table.shape[-1])) * positions**0.5
                 )
-            if name in relu_changes:
-                rows["relu", name].append(
-                    (relu_changes[name] * gradient).sum(1).square().sum() / (2 * images)
-                )
+            if name in changes:
+                effects = (changes[name] * gradient).sum(1).float()
+                rows["simpler", name].append(effects.square().sum() / (2 * images))
             if name in plain:
                 value, gradient = (by_channel(name, x).flatten(0, -2).float() for x in (value, gradient))
                 rows["costs", name].append((value * gradient).square().sum(0, keepdim=True) / (2 * images))
@@ -162,8 +164,14 @@ def gather(
         },
         {name: torch.cat(parts).sum(0) for (kind, name), parts in rows.items() if kind == "costs"},
         {name: torch.cat(parts) for (kind, name), parts in rows.items() if kind == "pooled"},
-        {name: float(sum(parts)) for (kind, name), parts in rows.items() if kind == "relu"},
+        {name: float(sum(parts)) for (kind, name), parts in rows.items() if kind == "simpler"},
+        {name: torch.cat(parts).mean(0) for (kind, name), parts in rows.items() if kind == "gate"},
     )
+
+
+def _centred(change: Tensor, axis: int) -> Tensor:
+    """Repair restores each channel's mean."""
+    return change - change.mean([at for at in range(change.ndim) if at != axis % change.ndim], keepdim=True)
 
 
 def _taps(weight: Tensor) -> int:

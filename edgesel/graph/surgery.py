@@ -10,6 +10,7 @@ from edgesel.core.errors import InputError
 from edgesel.graph.activations import with_relu
 from edgesel.graph.branches import without
 from edgesel.graph.channels import Channels
+from edgesel.graph.factors import split
 from edgesel.graph.network import Network, like
 from edgesel.graph.nodes import CONVOLUTIONS, TRANSPOSED, Graph, Node, Ref
 from edgesel.graph.plan import Plan
@@ -20,7 +21,10 @@ from edgesel.graph.rules import removes_whole_groups
 def prune(
     channels: Channels, plan: Plan, weights: dict[str, Tensor] | None = None, held: Plan | None = None
 ) -> Network:
-    """A new network. It takes the original's weights, or `weights` that the plan `held` has already cut."""
+    """A new network. It takes the original's weights, or `weights` that the plan `held` has already cut.
+
+    The plan's ranks need data, so layers become factors only where `weights` has them.
+    """
     keep, before = channels.mask(plan), channels.mask(held or Plan())
     weights = dict(weights or channels.network.weights)
     for name in weights.keys() & channels.weight_tokens.keys():
@@ -34,8 +38,9 @@ def prune(
     dropped = [branch for branch in channels.branches if branch.name in plan.dropped] if plan.dropped else []
     if unknown := set(plan.dropped) - {branch.name for branch in dropped}:
         raise InputError(f"The plan drops {min(unknown)}, which ends no residual branch of this model.")
+    dropped += [gate for gate in channels.gates if gate.name in plan.ungated] if plan.ungated else []
     graph = with_relu(graph, {node for block in plan.rectified for node in channels.activations[block]})
-    graph, card = without(graph, dropped), channels.network.card
+    graph, card = split(without(graph, dropped), weights), channels.network.card
     if plan.frame:
         graph, card = _framed(graph, plan.frame), card.at(plan.frame)
     return Network(graph, weights, card)

@@ -42,17 +42,17 @@ def step_shapes(space: Space, precision: Precision, size: Size) -> list[Shape]:
 
 
 def dropped_flags(space: Space, shapes: Sequence[Shape | Plan]) -> np.ndarray:
-    """For each residual branch, then for each block of activations."""
-    rows = (
-        [name in each.dropped for name in space.branches]
-        + [name in each.rectified for name in space.channels.activations]
-        for each in shapes
+    return np.array([[name in getattr(each, kind) for kind, name in space.parts] for each in shapes], float)
+
+
+def genes(space: Space, shapes: Sequence[Shape]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Widths, flags for what is dropped, and each layer's rank, or 0 where it is whole."""
+    names, ranks = space.workload(None).names, [dict(shape.ranks) for shape in shapes]
+    return (
+        np.array([shape.widths for shape in shapes], float),
+        dropped_flags(space, shapes),
+        np.array([[each.get(name, 0) for name in names] for each in ranks], float),
     )
-    return np.array(list(rows), float)
-
-
-def genes(space: Space, shapes: Sequence[Shape]) -> tuple[np.ndarray, np.ndarray]:
-    return np.array([shape.widths for shape in shapes], float), dropped_flags(space, shapes)
 
 
 class LatencyModel:
@@ -98,9 +98,9 @@ class LatencyModel:
         return self._fits[precision]
 
     def predict_many(
-        self, widths: np.ndarray, dropped: np.ndarray, size: Size, precision: Precision
+        self, widths: np.ndarray, dropped: np.ndarray, ranks: np.ndarray, size: Size, precision: Precision
     ) -> np.ndarray:
-        return self.space.workload(size).features(widths, dropped) @ self.coefficients(precision)
+        return self.space.workload(size).features(widths, dropped, ranks) @ self.coefficients(precision)
 
     def predict(self, shape: Shape, float_layers: int = 0) -> float:
         """`float_layers` are the first ones of an INT8 model."""

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import cycle, islice
+from itertools import cycle, islice, repeat
 
 import numpy as np
 import onnx
@@ -38,6 +38,7 @@ def random_shapes(
 ) -> Iterator[Shape]:
     """From barely cut to cut deeply, with widths that vary independently so that their costs separate."""
     random, choices = np.random.default_rng(seed), space.widths(step)
+    work, ranks = space.workload(None), space.ranks(step)
     while True:
         level, sparsity = random.uniform(0.1, 1.1), random.choice([0, 0.2, 0.5, 0.9])
         shares = np.clip(level * random.lognormal(0, 0.5, len(choices)), 0, 1)
@@ -45,12 +46,18 @@ def random_shapes(
             int(options[np.abs(options - share * options[-1]).argmin()])
             for options, share in zip(choices, shares, strict=True)
         ]
-        dropped = [name for name in space.branches if random.random() < sparsity]
-        share = random.random() if space.rectifiable else 0
+        odds = {"dropped": sparsity, "rectified": random.random(), "ungated": random.random()}
+        most = dict(zip(work.names, work.most_rank(np.array([widths]))[0], strict=True))
+        paying = {name: options[options <= most[name]] for name, options in ranks.items()}
+        factored = random.choice([0, 0.5, 1]) if ranks else 0
         yield Shape(
             widths=tuple(widths),
-            dropped=tuple(dropped),
-            rectified=tuple(name for name in space.rectifiable if random.random() < share),
+            **space.without([random.random() < odds[kind] for kind, _ in space.parts]),
+            ranks=tuple(
+                (name, int(random.choice(options)))
+                for name, options in paying.items()
+                if len(options) and random.random() < factored
+            ),
             size=sizes[int(random.integers(len(sizes)))],
             precision=precision,
         )
@@ -120,9 +127,7 @@ def refuse_impossible_time(
     """Before the budget is spent on it."""
     space = latency.space
     widths, size = tuple(int(choices[0]) for choices in space.widths(FINEST_STEP)), space.sizes(most=2)[-1]
-    smallest = Shape(
-        widths=widths, dropped=tuple(space.branches), rectified=tuple(space.rectifiable), size=size
-    )
+    smallest = Shape(widths=widths, size=size, **space.without(repeat(True)))
     shapes = [smallest.model_copy(update={"precision": precision}) for precision in precisions]
     least = min(time_shapes(latency, target, shapes) if target else map(latency.predict, shapes))
     if limit < UNREACHABLE * least:

@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from edgesel.graph.batch_norm import Moments, normalisable, rescale
+from edgesel.graph.branches import Branch
 from edgesel.graph.channels import Channels
+from edgesel.graph.factors import is_factor
 from edgesel.graph.network import Network, execute, like
-from edgesel.graph.nodes import Node, layer_name
+from edgesel.graph.nodes import Graph, Node, layer_name
 from edgesel.graph.statistics import Statistics
 
 MOST_GAIN = 4.0  # a channel that the cut has all but silenced is not worth amplifying further
@@ -39,6 +41,20 @@ def least_squares(
     return weights
 
 
+@torch.no_grad()
+def with_constant_gates(
+    weights: dict[str, Tensor], graph: Graph, gates: Sequence[Branch], statistics: Statistics
+) -> dict[str, Tensor]:
+    """Each gate's mean goes into the layers that read it. Gates that the graph has lost are passed over."""
+    weights = dict(weights)
+    for gate in gates:
+        for reader in graph.readers.get(gate.join, []):
+            weight = weights[reader.reads[1]]
+            factors = statistics.gate_means[gate.result].view(-1, *[1] * (weight.ndim - 2))
+            weights[reader.reads[1]] = like(weight, weight * factors)
+    return weights
+
+
 def _moments(output: Tensor) -> tuple[Tensor, Tensor]:
     rows = output.movedim(1, -1).flatten(0, -2)
     mean = rows.mean(0)
@@ -47,7 +63,7 @@ def _moments(output: Tensor) -> tuple[Tensor, Tensor]:
 
 @torch.no_grad()
 def output_moments(network: Network, inputs: Sequence[Tensor]) -> Moments:
-    wanted, found = {layer.name for layer in normalisable(network)}, Moments()
+    wanted, found = {layer.name for layer in normalisable(network) if not is_factor(layer)}, Moments()
 
     def watch(node: Node, args: dict[str, Any]) -> Any:
         result = execute(node, args)

@@ -35,6 +35,7 @@ from edgesel.searching.real_steps import RealSteps
 from edgesel.searching.recorder import Recorder
 from edgesel.searching.schedule import follow_schedule
 from edgesel.searching.settings import FOR_DETECTORS, Settings
+from edgesel.searching.slow_loads import SlowLoads
 from edgesel.searching.steps import Outcome
 from edgesel.targets.target import Target
 
@@ -65,18 +66,23 @@ class Search:
         )
         run.save()
         timing = max(1.0, settings.timing_share * self.goal.budget)
-        scoring = 2 * len(test) * self.seconds_per_image if test else 0
-        recorder = Recorder(run, builder, self.latency, self.target)
-        self._search(recorder, self.end - scoring - 2 * timing - settings.closing_seconds)
+        scoring = 1.6 * len(test) * self.seconds_per_image if test else 0
+        slow = self.target and SlowLoads.if_found(self.latency, self.target, self.goal.budget)
+        loading = self._survey_sparingly(slow) if slow else 0
+        recorder = Recorder(run, builder, self.latency, None if slow else self.target)
+        self._search(recorder, self.end - scoring - loading - 2 * timing - settings.closing_seconds)
 
         teacher, val = builder.converter.teacher, builder.evaluator
         run.manifest.notes += [f"{name} cannot be read, and was left out." for name in teacher.unreadable]
         progress.status("measuring the front")
-        if self.target:
+        if slow:
+            slow.time_best(run, self.goal.minimize, timing)
+        elif self.target:
             front, allows = run.front, run.constraint.allows
             time_entries(
                 run, self.target, [e for e in run.entries.values() if e in front or allows(e)], timing
             )
+        if self.target:
             check_on_target(run, self.target, val)
             run.manifest.device_state = self.target.state()
         run.manifest.chosen = run.chosen.id
@@ -85,6 +91,19 @@ class Search:
             self._score_on(test)
         keep_layer_times(run, self.latency)
         keep_pictures(run, val.split)
+
+    def _survey_sparingly(self, slow: SlowLoads) -> float:
+        """Returns the seconds to keep for the last loads."""
+        note = (
+            f"The target takes {slow.seconds:.0f} s to load a model, so only the best models are timed "
+            "on it. The other latencies are predictions."
+        )
+        self.run.manifest.notes.append(note)
+        progress.note(note)
+        progress.status("timing probes")
+        slow.survey(self.goal.precisions)
+        cache_profile(self.job.space, self.latency.profile)
+        return slow.closing_loads * slow.seconds
 
     def _pace(self) -> float:
         """Decoding included, which for large photos takes longer than the model."""
@@ -173,21 +192,21 @@ class Search:
         began, precisions = clock.now(), self._baselines(recorder)
         overhead = (clock.now() - began) / 2
         run, builder, space, goal = self.run, recorder.builder, self.job.space, self.goal
-        settings, sizes = self.settings, space.spread_of_sizes
-        if self.target and clock.now() < deadline:
+        settings, sizes, target = self.settings, space.spread_of_sizes, recorder.target
+        if target and clock.now() < deadline:
             progress.status("timing probes")
             seconds = settings.probes_share * goal.budget
-            survey(self.latency, self.target, sizes(), list(precisions), seconds, settings.most_probes)
+            survey(self.latency, target, sizes(), list(precisions), seconds, settings.most_probes)
             cache_profile(space, self.latency.profile)
         if clock.now() >= deadline:
             return
-        if limit := run.constraint.max_latency:
-            refuse_impossible_time(self.latency, self.target, list(precisions), limit)
+        if (limit := run.constraint.max_latency) and target is self.target:  # a few probes prove nothing
+            refuse_impossible_time(self.latency, target, list(precisions), limit)
         progress.status("filling the teacher cache")
         teacher = builder.converter.teacher
         teacher.prepare(settings.teacher_share * goal.budget)
         executor = self.cluster.given(builder) if self.cluster else builder
-        proposer = Proposer(self.latency, self.target, goal, precisions, settings)
+        proposer = Proposer(self.latency, target, goal, precisions, settings)
         ladder = [space.shrinkage(size) for size in space.ladder]
         resizable = goal.minimize == "latency" and len(space.sizes(most=2)) > 1
         steps = RealSteps(
@@ -207,7 +226,7 @@ class Search:
                     cost(run.entries[ORIGINAL], goal.minimize)[0] / cost(entry, goal.minimize)[0]
                 ),
                 shrinkage=space.shrinkage(plan.size),
-                pruned=bool(plan.kept or plan.dropped or plan.rectified),
+                pruned=plan.cuts,
             )
 
         recorded = list(map(outcome, run.entries.values()))

@@ -114,7 +114,8 @@ class RealSteps:
             return last
         progress.status("measuring each channel's sensitivity")
         (network, plan), began = self._network(parent), clock.now()
-        found = Sensitivity(self.builder.space, network, plan, teacher, max(wanted, images_to_judge(network)))
+        least = images_to_judge(network) // (2 if parent.pruned and not seconds else 1)
+        found = Sensitivity(self.builder.space, network, plan, teacher, max(wanted, least))
         self._measured = parent.entry.id, found, (clock.now() - began) / len(found.places)
         keep_relevance(self.recorder.run, found)
         return found

@@ -27,7 +27,7 @@ class Settings:
     refits: int = 3  # of the latency model, for one proposal
 
     # Ordinary cuts.
-    first_saving: float = log(1.35)  # a hard task can recover from about this in a few minutes
+    first_saving: float = log(1.55)  # a hard task can recover from about this in a few minutes
     retrained_saving: float = log(2.0)  # a task that bore an aggressive cut is easy
     least_saving: float = log(1.06)  # less is lost in the timing's noise
     least_cut: float = least_saving
@@ -48,7 +48,7 @@ class Settings:
     aggressive_share: float = 0.85  # of such a saving comes from the input; or of all that widths can give
     aggressive_seconds: float = 5.0
     # Points past the limit after those seconds.
-    recoverable: float = 18.0
+    recoverable: float = 12.0
     recoverable_at_full_size: float = 5.0  # it trains slowly, so it must start near the limit
     hopeless: float = 30.0  # the task is hard, so the other aggressive cuts are skipped
     erased_class: float = 60.0  # points of one class, where the rest were learnt

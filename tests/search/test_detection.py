@@ -138,7 +138,7 @@ def test_a_class_that_the_data_never_labels_is_not_taught_away(drawn, tmp_path):
 def test_the_predicted_harm_of_a_relu_ranks_the_blocks_as_measured(job):
     teacher = teacher_for(job.space, job.task, job.data.train, 0)
     sensitivity = Sensitivity(job.space, job.original, Plan(), teacher, 64)
-    blocks, costs = job.channels.activations, sensitivity.statistics.relu_costs
+    blocks, costs = job.channels.activations, sensitivity.statistics.simpler_costs
     predicted = [sum(costs[node] for node in nodes) for nodes in blocks.values()]
     children = [sensitivity.parent.repaired(job.space, teacher, Plan(rectified=[name])) for name in blocks]
     assert all(any(node.kind == "relu" for node in child.graph.nodes) for child in children)

@@ -38,7 +38,7 @@ def test_any_row_costs_what_its_plan_does(job, genome, latency):
     rows = np.random.default_rng(0).integers(genome.lower, genome.upper + 1, (20, len(genome.lower)))
     for row, scores in zip(rows, genome.objectives(rows), strict=True):
         plan = genome.plan(row)
-        assert scores[PARAMETERS] == job.space.build(plan).size
+        assert scores[PARAMETERS] == job.space.any_of(job.space.shape(plan)).size
         assert scores[LATENCY] == pytest.approx(latency.predict(job.space.shape(plan)))
 
 

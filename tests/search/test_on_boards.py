@@ -63,6 +63,27 @@ def test_a_model_that_answers_differently_on_the_board_is_not_chosen(shapes, ssh
     assert {entry.precision for entry in entries.values() if entry.wrong_on_target} == {"int8"}
 
 
+def test_a_board_that_is_slow_to_load_models_still_gets_a_pruned_one_in_time(
+    shapes, sshd, counted_clock, tmp_path, monkeypatch
+):
+    def slowed(method, count):
+        def call(target, models, *rest):
+            counted_clock.seconds += 2.5 * count(models)
+            return method(target, models, *rest)
+
+        return call
+
+    monkeypatch.setattr(PipedTarget, "time", slowed(PipedTarget.time, len))
+    monkeypatch.setattr(PipedTarget, "run", slowed(PipedTarget.run, lambda _: 1))
+    began, options = counted_clock.seconds, {"minimize": "parameters", "max_drop": 3, "budget": "28s"}
+    result = edgesel.search(
+        shapes.model, shapes.folder, target=sshd.spec(), output=tmp_path / "run", **options
+    )
+    assert counted_clock.seconds - began < 30
+    assert result.chosen.network != "original" and result.chosen.latency_ms > 0
+    assert any(entry.latency_ms is None and entry.predicted_latency_ms > 0 for entry in result.front)
+
+
 def test_latencies_from_a_profile_are_predictions(shapes, tmp_path):
     bundle = edgesel.bundle(shapes.model, output=tmp_path / "bundle", threads=1)
     subprocess.run(

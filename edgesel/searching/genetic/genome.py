@@ -29,8 +29,8 @@ class Genome:
         return ((rewrite, rows[..., at]) for rewrite, at in zip(self.rewrites, self.places, strict=True))
 
     def shapes(self, rows: np.ndarray) -> Shapes:
-        widths, dropped = genes(self.context.space, [self.context.parent] * len(rows))
-        shapes = Shapes(widths, dropped, np.zeros(len(rows), int), np.zeros(len(rows), int))
+        held = (x.repeat(len(rows), 0) for x in genes(self.context.space, [self.context.parent]))
+        shapes = Shapes(next(held), next(held), next(held), *np.zeros((2, len(rows)), int))
         for rewrite, own in self.split(rows):
             shapes = rewrite.shaped(own, shapes)
         return shapes
@@ -47,9 +47,13 @@ class Genome:
         for size, precision in set(zip(shapes.sizes.tolist(), shapes.precisions.tolist(), strict=True)):
             alike = (shapes.sizes == size) & (shapes.precisions == precision)
             times[alike] = self.latency.predict_many(
-                shapes.widths[alike], shapes.dropped[alike], space.ladder[size], precisions[precision]
+                shapes.widths[alike],
+                shapes.dropped[alike],
+                shapes.ranks[alike],
+                space.ladder[size],
+                precisions[precision],
             )
-        parameters = space.workload(None).parameters(shapes.widths, shapes.dropped)
+        parameters = space.workload(None).parameters(shapes.widths, shapes.dropped, shapes.ranks)
         return np.stack([self.harms(rows, shapes) @ self.weights, parameters, times], 1)
 
     def plan(self, row: np.ndarray) -> Plan:

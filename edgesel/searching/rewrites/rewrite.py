@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -32,14 +32,10 @@ class Shapes:
     """A population as the latency model reads it: a row for each member."""
 
     widths: np.ndarray
-    dropped: np.ndarray  # residual branches, then blocks of activations
+    dropped: np.ndarray  # a flag for each of the space's parts
+    ranks: np.ndarray  # for each layer, or 0
     sizes: np.ndarray  # places in the space's ladder
     precisions: np.ndarray  # places among the context's precisions
-
-    def dropping(self, start: int, flags: np.ndarray) -> Shapes:
-        dropped = self.dropped.copy()
-        dropped[:, start : start + flags.shape[1]] = flags
-        return replace(self, dropped=dropped)
 
 
 class Rewrite(ABC):

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgesel.graph.nodes import layer_name
 from edgesel.graph.plan import Plan
 from edgesel.latency.model import dropped_flags
 from edgesel.ranking.orders import Criterion
@@ -32,7 +31,7 @@ class Widths(Rewrite):
         self.lower = np.concatenate([first, 0 * first])
         self.upper = np.concatenate([narrowest, 0 * first + len(self.criteria) - 1])
         self.starts = np.concatenate([first, np.log1p(self.costs / 1e-12).sum(2).argmin(0)])[None]
-        layers = [layer_name(layer) for layer in space.workload(None).layers]
+        layers = space.workload(None).names
         self.makers = np.array([np.isin(layers, group.layers) for group in space.channels.groups], float)
         self.makers = self.makers.reshape(-1, len(layers))
 

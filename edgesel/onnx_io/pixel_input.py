@@ -1,5 +1,7 @@
 """Making a file take a camera's pixels: uint8, NHWC, and normalised inside."""
 
+from typing import Any
+
 import numpy as np
 import onnx
 from numpy.typing import ArrayLike
@@ -23,7 +25,7 @@ def take_pixels(model: onnx.ModelProto, how: Preprocessing, bgr: bool) -> None:
     layers = [] if quantised else _first_layers(graph, source.name)
     nodes: list[NodeProto] = []
 
-    def add(kind: str, constant: np.ndarray | None = None, **attributes: object) -> None:
+    def add(kind: str, constant: np.ndarray | None = None, **attributes: Any) -> None:
         name = f"{source.name}.pixels.{len(nodes)}"
         inputs = [nodes[-1].output[0] if nodes else source.name]
         if constant is not None:

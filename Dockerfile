@@ -14,6 +14,7 @@ RUN apt-get update \
 
 COPY pyproject.toml README.md LICENSE /src/
 COPY edgesel /src/edgesel
+COPY deploy/infer.py /src/deploy/
 RUN pip install --no-cache-dir "/src[models]"
 
 # With --user there is no account, and so no name or home, for the caches of edgesel and torch.

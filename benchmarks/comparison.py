@@ -1,6 +1,7 @@
 """edgesel against the best of today's tools: one point of accuracy, the same wall time, one thread.
 
 Both sides choose on val and are scored once on test. All files are timed together, in one process.
+A peer that loses over 1.5 points on test gives way to the next fastest. Such a result of ours is marked.
 """
 
 from pathlib import Path
@@ -17,7 +18,7 @@ from edgesel.data.reading import open_data
 from edgesel.models.sources import load_model
 from edgesel.runs.folder import open_run
 
-LIMIT = 1 + 1e-6
+LIMIT, TEST_LIMIT = 1 + 1e-6, 1.5
 
 
 def in_fp32(run):
@@ -46,11 +47,12 @@ def compare(name, model, data, arguments, axes):
         passing = [
             each for each in tries if each["drop"] <= LIMIT and precisions in ("any", each["precision"])
         ]
-        best = max(passing, key=lambda each: each["speedup"])
+        fastest_first = sorted(passing, key=lambda each: -each["speedup"])
+        best = next(each for each in fastest_first if lost(peers / each["file"], each["side"]) <= TEST_LIMIT)
         drops = lost(peers / best["file"], best["side"]), lost(path, run.chosen.input_size[0])
         theirs = Path(best["file"]).stem, f"{best['speedup']:.2f}x", f"{drops[0]:.2f}"
-        ratio = speedup / best["speedup"]
-        print_row(name, precisions, *theirs, f"{speedup:.2f}x", f"{drops[1]:.2f}", f"{ratio:.2f}")
+        ratio, void = speedup / best["speedup"], " (does not count)" * bool(drops[1] > TEST_LIMIT)
+        print_row(name, precisions, *theirs, f"{speedup:.2f}x", f"{drops[1]:.2f}", f"{ratio:.2f}{void}")
         yield precisions, (*drops, np.log(ratio))
     axes.scatter(
         [each["speedup"] for each in tries], [each["drop"] for each in tries], marker="x", label="peers"
@@ -67,13 +69,14 @@ def main():
     parser.add_argument("--budget", default="10m", help="edgesel's")
     parser.add_argument("--peer-budget", default="10m", help="for all of a task's peers together")
     arguments, found = parser.parse_args(), {"any": [], "fp32": []}
+    tasks = tasks_in(arguments)
     figure, panels = plt.subplots(
-        1, len(arguments.only), figsize=(3.2 * len(arguments.only), 3.2), squeeze=False, layout="constrained"
+        1, len(tasks), figsize=(3.2 * len(tasks), 3.2), squeeze=False, layout="constrained"
     )
     print_header(
         "Task", "Precisions", "Best peer", "Peer", "Its test drop", "edgesel", "Its test drop", "Ratio"
     )
-    for task, axes in zip(tasks_in(arguments), panels[0], strict=True):
+    for task, axes in zip(tasks, panels[0], strict=True):
         for precisions, figures in compare(*task, arguments, axes):
             found[precisions].append(figures)
     for precisions, rows in found.items():

@@ -8,6 +8,7 @@ Every try is scored on val as an ONNX file.
 import copy
 import json
 import math
+import platform
 import sys
 import time
 from contextlib import nullcontext
@@ -29,6 +30,7 @@ from edgesel.training.supervised import mixed_precision
 from onnxruntime import quantization  # isort: skip  (edgesel turns telemetry off first)
 
 CALIBRATION_IMAGES = 64
+SATURATES = platform.machine() == "x86_64" and "vnni" not in Path("/proc/cpuinfo").read_text()
 # Share of channels removed, share of the input's side, isomorphic or uniform, peak rate, share of the budget.
 CUTS = (
     (0.8, 2 / 7, False, 3e-3, 0.25),
@@ -107,7 +109,12 @@ class Peer:
         quantization.quant_pre_process(path, prepared, skip_symbolic_shape=True)
         uint8 = quantization.QuantType.QUInt8
         quantization.quantize_static(
-            prepared, small, Images(self.sample(side)), per_channel=True, activation_type=uint8
+            prepared,
+            small,
+            Images(self.sample(side)),
+            per_channel=True,
+            activation_type=uint8,
+            reduce_range=SATURATES,
         )
         prepared.unlink()
         return small

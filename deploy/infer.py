@@ -248,7 +248,9 @@ def open_session(path: str, threads: Optional[int]) -> onnxruntime.InferenceSess
     gpus = [gpu for gpu in gpus if gpu[0] in onnxruntime.get_available_providers()]
     if gpus:
         getattr(onnxruntime, "preload_dlls", lambda: None)()  # finds CUDA's libraries where pip put them
-        session.set_providers(gpus)
+        if precision == "int8" and gpus[0][1] is tensorrt:  # or weights fold into int8, which 8.2 refuses
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        return onnxruntime.InferenceSession(path, options, providers=gpus)
     return session
 
 
@@ -383,12 +385,13 @@ class Model:
 
 
 def load(path: str) -> Tuple[Model, dict]:
-    """With `detect`, for programs that were written before `Model`."""
+    """The model, and the file's metadata."""
     model = Model(path)
     return model, model.card
 
 
 def detect(model: Model, card: dict, image: Image.Image) -> list:
+    """Each box's class, score and corners, as shares of the image."""
     return [(box.id, box.score, np.divide(box[3:], image.size * 2).tolist()) for box in model(image)]
 
 

@@ -1,14 +1,20 @@
-"""The commands in the docs parse, the tutorial's run, and links lead somewhere."""
+"""edgesel's commands in the docs run, and links lead somewhere."""
 
 import re
 import shlex
+import shutil
+from itertools import pairwise
 from pathlib import Path
 
-import click
+import numpy as np
 import pytest
 from click.testing import CliRunner
+from distributed import LocalCluster
 
+import edgesel
 from edgesel.cli.main import main
+from tests import drawn_boxes
+from tests.shapes import draw
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -23,10 +29,69 @@ def commands_in(page):
     return [shlex.split(line, comments=True) for line in lines]
 
 
-@pytest.mark.parametrize("words", [words for page in PAGES for words in commands_in(page)], ids=" ".join)
-def test_a_documented_command_parses(words):
-    command = main.get_command(click.Context(main), words[0])
-    assert command.make_context(words[0], words[1:]).params
+@pytest.fixture(scope="module")
+def earlier_work(shapes, tmp_path_factory):
+    """What a page takes for granted: data, a factory, its weights, a run and exports."""
+    home = tmp_path_factory.mktemp("earlier")
+    (home / "photos").symlink_to(shapes.folder)
+    (home / "nets.py").write_text("from tests.shapes import Classifier as build")
+    shutil.copy(shapes.weights, home / "best.safetensors")
+    images, labels, _ = draw(90, 0)
+    np.savez(
+        home / "few.npz",
+        x_train=images[:60, ::2, ::2],
+        y_train=labels[:60],
+        x_val=images[60:, ::2, ::2],
+        y_val=labels[60:],
+    )
+    run = edgesel.search(shapes.model, shapes.folder, budget=0.1, output=home / "runs/mine")
+    edgesel.export(run, home / "earlier.onnx")
+    edgesel.export(run, home / "earlier.safetensors", torch=True)
+    return home
+
+
+@pytest.mark.parametrize("page", list(filter(commands_in, PAGES)), ids=lambda page: page.name)
+def test_a_pages_commands_run_in_turn(page, earlier_work, request, tmp_path, monkeypatch):
+    """With small stand-ins for models, data, boards and clusters, and for less time."""
+    monkeypatch.chdir(shutil.copytree(earlier_work, tmp_path / "work", symlinks=True))
+    stand_ins = {
+        "timm:.*": "nets.py:build",
+        "best.pt": "best.safetensors",
+        "mnist/|cifar10.npz": "few.npz",
+        "5m": "0.2s",
+    }
+    if "data.yaml" in str(commands_in(page)):
+        drawn = request.getfixturevalue("drawn")
+        stand_ins |= {
+            "best.pt": f"{drawn_boxes.__file__}:finder --weights {drawn.weights}",
+            "data.yaml": str(drawn.data),
+        }
+    if "ssh://" in str(commands_in(page)):
+        stand_ins["ssh://.*"] = request.getfixturevalue("sshd").spec()
+    if "tcp://" in str(commands_in(page)):
+        cluster = LocalCluster(
+            n_workers=1,
+            threads_per_worker=1,
+            processes=False,
+            protocol="tcp",
+            host="127.0.0.1",
+            dashboard_address=None,
+        )
+        request.addfinalizer(cluster.close)
+        stand_ins["tcp://.*"] = cluster.scheduler_address
+    sooner = {"search": ["--budget", "0.1s"], "train": ["--epochs", "3"], "bench": ["--seconds", "0.05"]}
+    for words in commands_in(page):
+        for pattern, stand_in in stand_ins.items():
+            words = [
+                new
+                for word in words
+                for new in (shlex.split(stand_in) if re.fullmatch(pattern, word) else [word])
+            ]
+        for before, word in pairwise(words):
+            if word.endswith((".onnx", ".safetensors")) and before != "-o" and not Path(word).exists():
+                shutil.copy(f"earlier{Path(word).suffix}", word)
+        outcome = CliRunner().invoke(main, words + sooner.get(words[0], []), catch_exceptions=False)
+        assert outcome.exit_code == 0, f"{shlex.join(words)}: {outcome.output}"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -39,15 +104,3 @@ def test_links_lead_somewhere(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
             ]
-
-
-def test_the_tutorial_runs(shapes, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "photos").symlink_to(shapes.folder)
-    quicker = {"timm:mobilenetv2_100": shapes.arguments[0], "10m": "6s"}
-    for words in commands_in(ROOT / "docs" / "tutorial.md"):
-        outcome = CliRunner().invoke(
-            main, [quicker.get(word, word) for word in words], catch_exceptions=False
-        )
-        assert outcome.exit_code == 0, outcome.output
-    assert (tmp_path / "model.onnx").exists() and list(tmp_path.glob("runs/*/report.html"))

@@ -18,7 +18,7 @@ from edgesel.recovery.teacher import TeacherCache
 from edgesel.training.devices import fitting, with_smaller_batches
 
 MOMENT_VALUES = 5_000_000  # of input, in the one batch that channel means and variances come from
-FEWEST, MOST = 16, 768
+FEWEST, MOST, MOST_REFITTED = 16, 768, 256  # images
 CLEARLY_LESS = 0.8
 LIGHT_CUT = 0.7  # of the parameters
 
@@ -59,7 +59,7 @@ class Parent:
 
     def _reconstructed(self, network: Network, space: Space, teacher: TeacherCache, plan: Plan) -> Network:
         def attempt() -> Network:
-            places = teacher.random.permutation(len(teacher.pool))[: 2 * _few(network)]
+            places = teacher.random.permutation(len(teacher.pool))[: min(2 * _few(network), MOST_REFITTED)]
             inputs = teacher.inputs(places, network.card.preprocessing)
             return reconstructed(network, self._on_input_of(space, plan), *self._masks(space, plan), inputs)
 

@@ -222,7 +222,7 @@ def images_to_judge(network: Network) -> int:
 
 
 def batch_size_for(network: Network) -> int:
-    return batch_size_at(math.prod(network.graph.inputs[0].shape))
+    return batch_size_at(math.prod(network.graph.inputs[0].shape), network.device)
 
 
 def in_batches(places: np.ndarray, network: Network) -> list[np.ndarray]:

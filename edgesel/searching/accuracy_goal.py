@@ -12,6 +12,7 @@ from edgesel.searching.aggressive_cuts import needs_its_size, try_aggressive_cut
 from edgesel.searching.phase import Phase
 from edgesel.searching.recovery import recoverable_drop, recovered, trained
 from edgesel.searching.sizing import fit_size
+from edgesel.searching.steps import Outcome
 from edgesel.searching.trials import best_trial
 
 MOST_SHRUNK = 2  # times that a cut is made smaller before it is trained anyway
@@ -20,13 +21,13 @@ MOST_SHRUNK = 2  # times that a cut is made smaller before it is trained anyway
 def cut_to_the_limit(phase: Phase) -> None:
     log = phase.log
     if not log.lines:
-        fit_size(phase, log.incumbent)
+        fit_size(phase, log.incumbent, phase.settings.least_first_shrinkage * phase.affords(8, log.incumbent))
         if phase.settings.aggressive and not log.incumbent.pruned:
             try_aggressive_cuts(phase)
     _descend(phase)
     _train_the_nearest_miss(phase)
     fitted = {(line.start.entry.parameters, line.start.trained) for line in log.taken("resize")}
-    if log.incumbent.pruned and (log.incumbent.entry.parameters, log.incumbent.trained) not in fitted:
+    if (log.incumbent.entry.parameters, log.incumbent.trained) not in fitted:
         fit_size(phase, log.incumbent)
 
 
@@ -34,7 +35,8 @@ def _descend(phase: Phase) -> None:
     log, settings = phase.log, phase.settings
     saving = settings.retrained_saving if log.incumbent.retrained else settings.first_saving
     resize, widths_first, misses, shrunk = True, needs_its_size(phase), 0, 0
-    while phase.affords(3, parent := log.incumbent) and misses < settings.most_misses:
+    untrained: Outcome | None = None  # a cut that is past the limit, and yet shallower than training can mend
+    while phase.affords(3, parent := untrained or log.incumbent) and misses < settings.most_misses:
         saving = min(max(saving, settings.least_cut), settings.most_saving)
         if not (child := best_trial(phase, parent, saving, resize and not widths_first)):
             saving = saving / 2 if misses else settings.first_saving
@@ -52,6 +54,15 @@ def _descend(phase: Phase) -> None:
             bearable = (reach - log.drop(parent)) / max(log.drop(child) - log.drop(parent), 1e-9)
             saving, shrunk = saving * np.clip(bearable, 0.35, 0.75), shrunk + 1
             continue
+        if (
+            log.limit < log.drop(child) < settings.deepening * reach
+            and phase.resizable
+            and phase.affords(6, child)
+        ):
+            spare = (reach - log.drop(child)) / max(log.drop(child) - log.drop(parent), 1e-9)
+            untrained, saving, shrunk = log.record(child), saving * np.clip(spare / 2, 0.3, 1), 0
+            continue
+        untrained = None
         child, shrunk = recovered(phase, child, 1.7 * share if saving > 1.5 * settings.least_cut else 1), 0
         child = log.record(child, retune=log.passes(child) and phase.affords(10, child))
         if log.passes(child):  # the less of the time it took, the deeper the next cut can be

@@ -34,6 +34,7 @@ class Settings:
     most_saving: float = log(3.0)  # past this, sensitivity no longer predicts the loss
     least_area: float = 0.0  # of the parent's input, after one cut; the next size down is always on offer
     resizing_handicap: float = 1.0  # on the loss that a trial adds, if its input is smaller
+    deepening: float = 0.6  # a child with less than this share of the recoverable drop is cut again at once
     most_misses: int = 3  # cuts in a row that give no child: nothing is left to cut
     sensitivity_share: float = 0.035  # of the time left
     most_sensitivity_images: int = 2000
@@ -50,7 +51,7 @@ class Settings:
     # Points past the limit after those seconds.
     recoverable: float = 12.0
     recoverable_at_full_size: float = 5.0  # it trains slowly, so it must start near the limit
-    hopeless: float = 30.0  # the task is hard, so the other aggressive cuts are skipped
+    hopeless: float = 14.0  # the task is hard, so the other aggressive cuts are skipped
     erased_class: float = 60.0  # points of one class, where the rest were learnt
 
     # Recovery. The part of a drop that training can remove falls as a power of time.
@@ -66,6 +67,7 @@ class Settings:
 
     # Resizing without training.
     size_tries: int = 3
+    least_first_shrinkage: float = 0.15  # or the original is left to the cuts, which resize too
     size_slope: float = 2.0  # points lost for each unit of shrinkage, until two sizes have been measured
     most_shrinkage: float = 0.7  # in one try
 
@@ -89,6 +91,7 @@ FOR_DETECTORS = Settings(
     least_cut=log(1.2),
     least_area=0.7,
     resizing_handicap=1.5,
+    deepening=0.0,
     rivals_share=0.06,
     aggressive=False,
     first_decay=0.55,

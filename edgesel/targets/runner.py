@@ -370,6 +370,8 @@ class Loaded:
             options.profile_file_prefix = os.path.join(device["scratch"], "profile")
         if self.provider == "tensorrt":
             providers = [(providers[0], tensorrt_options(model, precision, device)), PROVIDERS["cuda"]]
+            if precision == "int8":  # or its weights are folded into int8, which TensorRT 8.2 refuses
+                options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         began = time.perf_counter()
         self.session = ort.InferenceSession(model, options, providers=providers)
         self.load_ms = (time.perf_counter() - began) * 1000

@@ -144,7 +144,7 @@ def test_an_ultralytics_export_brings_its_settings_and_takes_other_sizes(ultraly
         list(NAMES.values()),
         "letterbox",
     )
-    assert subject.space.rectifiable
+    assert subject.channels.activations
     assert mismatch(model(*smaller.noise())[0].split(1, 1), smaller(*smaller.noise()).split(1, 1)) < 1e-3
 
 

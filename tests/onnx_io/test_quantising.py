@@ -12,7 +12,7 @@ from torch import nn
 
 from edgesel.onnx_io import quantising
 from edgesel.onnx_io.calibration import calibrate
-from edgesel.onnx_io.files import with_batch_of_one
+from edgesel.onnx_io.files import at_precision, with_batch_of_one
 from edgesel.onnx_io.parity import verified_onnx
 from edgesel.onnx_io.quantising import Quantiser
 from edgesel.onnx_io.rounding import balanced, mean_shift
@@ -128,6 +128,14 @@ def test_a_detector_keeps_its_last_layers_in_float_and_so_its_scores(tmp_path):
     assert error(expected[:, :4], actual[:, :4]) < 0.5  # random weights amplify rounding
     assert np.abs(expected - actual)[:, 4:].mean() < 0.025  # on the boxes' scale, one step would be over 0.25
     assert operators_run(int8, tmp_path)["Conv"] == 5  # two heads at two scales, and the boxes' means
+
+
+def test_fp16_is_scored_with_its_rounding_and_overflow():
+    network = captured(residual())
+    model, (x,) = verified_onnx(network), network.noise()
+    half = at_precision(verified_onnx(network), network.card, "fp16")
+    assert 1e-5 < error(Runtime(model)([x.numpy()])[0], Runtime(half)([x.numpy()])[0]) < 1e-2
+    assert not np.isfinite(Runtime(half)([1e7 * x.numpy()])[0]).all()
 
 
 def test_the_symmetric_form_is_what_tensorrt_reads():

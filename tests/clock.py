@@ -6,8 +6,9 @@ import pytest
 
 from edgesel.candidates.builder import Builder
 from edgesel.core import clock
+from edgesel.latency import probes
 
-READING, CANDIDATE = 0.008, 0.4  # seconds; a training step reads the clock about three times
+READING, CANDIDATE, PROBE = 0.008, 0.4, 0.008  # seconds; a training step reads the clock about three times
 
 
 class CountedClock:
@@ -21,13 +22,17 @@ class CountedClock:
 
 @pytest.fixture(scope="session", autouse=True)
 def counted_clock():
-    counted, build = CountedClock(), Builder.build
+    counted = CountedClock()
 
-    def charged(builder, request):
-        counted.seconds += CANDIDATE
-        return build(builder, request)
+    def charged(work, seconds):
+        def call(*arguments):
+            counted.seconds += seconds
+            return work(*arguments)
+
+        return call
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(clock, "now", counted)
-        patch.setattr(Builder, "build", charged)
+        patch.setattr(Builder, "build", charged(Builder.build, CANDIDATE))
+        patch.setattr(probes, "probe", charged(probes.probe, PROBE))
         yield counted

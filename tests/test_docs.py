@@ -37,15 +37,10 @@ def earlier_work(shapes, tmp_path_factory):
     (home / "nets.py").write_text("from tests.shapes import Classifier as build")
     shutil.copy(shapes.weights, home / "best.safetensors")
     images, labels, _ = draw(90, 0)
-    np.savez(
-        home / "few.npz",
-        x_train=images[:60, ::2, ::2],
-        y_train=labels[:60],
-        x_val=images[60:, ::2, ::2],
-        y_val=labels[60:],
-    )
+    small = images[:, ::2, ::2] // (1 + labels[:, None, None, None]).astype(np.uint8)  # so, quick to learn
+    np.savez(home / "few.npz", x_train=small[:60], y_train=labels[:60], x_val=small[60:], y_val=labels[60:])
     run = edgesel.search(shapes.model, shapes.folder, budget=0.1, output=home / "runs/mine")
-    edgesel.export(run, home / "earlier.onnx")
+    edgesel.export(run, home / "earlier.onnx", pick="original")
     edgesel.export(run, home / "earlier.safetensors", torch=True)
     return home
 
@@ -79,7 +74,11 @@ def test_a_pages_commands_run_in_turn(page, earlier_work, request, tmp_path, mon
         )
         request.addfinalizer(cluster.close)
         stand_ins["tcp://.*"] = cluster.scheduler_address
-    sooner = {"search": ["--budget", "0.1s"], "train": ["--epochs", "3"], "bench": ["--seconds", "0.05"]}
+    sooner = {
+        "search": ["--budget", "0.1s"],
+        "train": ["--epochs", "6", "--batch-size", "16"],
+        "bench": ["--seconds", "0.05"],
+    }
     for words in commands_in(page):
         for pattern, stand_in in stand_ins.items():
             words = [

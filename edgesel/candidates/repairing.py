@@ -59,7 +59,9 @@ class Parent:
 
     def _reconstructed(self, network: Network, space: Space, teacher: TeacherCache, plan: Plan) -> Network:
         def attempt() -> Network:
-            places = teacher.random.permutation(len(teacher.pool))[: min(2 * _few(network), MOST_REFITTED)]
+            places = teacher.random.permutation(len(teacher.pool))[
+                : min(2 * _few(network), fitting(MOST_REFITTED))
+            ]
             inputs = teacher.inputs(places, network.card.preprocessing)
             return reconstructed(network, self._on_input_of(space, plan), *self._masks(space, plan), inputs)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
@@ -72,7 +72,7 @@ class Space:
         names = self.branches, list(channels.activations), [gate.name for gate in channels.gates]
         return [(kind, name) for kind, own in zip(get_args(PartKind), names, strict=True) for name in own]
 
-    def without(self, flags: Iterable[bool]) -> dict[PartKind, tuple[str, ...]]:
+    def without(self, flags: Iterable[bool]) -> dict[str, Any]:
         """A shape's fields, from a flag for each part."""
         gone = list(compress(self.parts, flags))
         return {kind: tuple(name for own, name in gone if own == kind) for kind in get_args(PartKind)}

@@ -54,13 +54,8 @@ def _descend(phase: Phase) -> None:
             bearable = (reach - log.drop(parent)) / max(log.drop(child) - log.drop(parent), 1e-9)
             saving, shrunk = saving * np.clip(bearable, 0.35, 0.75), shrunk + 1
             continue
-        if (
-            log.limit < log.drop(child) < settings.deepening * reach
-            and phase.resizable
-            and phase.affords(6, child)
-        ):
-            spare = (reach - log.drop(child)) / max(log.drop(child) - log.drop(parent), 1e-9)
-            untrained, saving, shrunk = log.record(child), saving * np.clip(spare / 2, 0.3, 1), 0
+        if not log.passes(child) and (further := _room_to_deepen(phase, parent, child, share)):
+            untrained, saving, shrunk = log.record(child), saving * further, 0
             continue
         untrained = None
         child, shrunk = recovered(phase, child, 1.7 * share if saving > 1.5 * settings.least_cut else 1), 0
@@ -72,6 +67,20 @@ def _descend(phase: Phase) -> None:
             fit_size(phase, child)
         # A smaller input shines in a trial, so after failing it would win the next one too.
         resize = log.passes(child) or child.shrinkage == parent.shrinkage
+
+
+def _room_to_deepen(phase: Phase, parent: Outcome, child: Outcome, share: float) -> float:
+    """The next cut as a share of this one, or 0. If it proves too deep, a larger input can make up for it."""
+    log = phase.log
+    one_cut = log.planning(child) + log.overhead(child) + phase.trial_seconds
+    reach = recoverable_drop(phase, child, share * (phase.training_time(child) - one_cut))
+    if (
+        not (phase.resizable and phase.affords(6, child))
+        or log.drop(child) > phase.settings.deepening * reach
+    ):
+        return 0
+    spare = (reach - log.drop(child)) / max(log.drop(child) - log.drop(parent), 1e-9)
+    return float(np.clip(spare / 2, 0.3, 1))
 
 
 def _train_the_nearest_miss(phase: Phase) -> None:

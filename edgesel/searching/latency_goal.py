@@ -1,6 +1,7 @@
 """The most accurate model within a time: cut down to it in a few steps, then train for all the time left."""
 
 import math
+from dataclasses import replace
 
 from edgesel.recovery.distillation import RECIPES
 from edgesel.searching.phase import Phase
@@ -55,7 +56,8 @@ def _descend(phase: Phase) -> None:
     log, settings, misses = phase.log, phase.settings, 0
     starts = [each for each in log.parents if each.pruned or log.passes(each)]
     current = min(starts or log.parents, key=log.cost)
-    while current not in _in_time(phase) and misses < settings.most_misses and phase.affords(1, current):
+    whole = replace(phase, before_front=False)  # the front can wait until the goal is met
+    while current not in _in_time(phase) and misses < settings.most_misses and whole.affords(1, current):
         gap = _excess(phase, current)
         cuts = math.ceil(gap / settings.latency_saving) + misses if phase.affords(10, current) else 1
         if not (child := best_trial(phase, current, max(gap / cuts, settings.least_saving / 2))):

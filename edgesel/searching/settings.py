@@ -38,7 +38,7 @@ class Settings:
     most_misses: int = 3  # cuts in a row that give no child: nothing is left to cut
     sensitivity_share: float = 0.035  # of the time left
     most_sensitivity_images: int = 2000
-    rivals_share: float = 0.1  # of the budget
+    rivals_share: float = 0.06  # of the budget
     first_try_share: float = 0.4  # of the time left, so that a failure leaves time for a smaller cut
 
     # Aggressive cuts: a small network trains so fast that it can pass sooner than a light cut.
@@ -92,7 +92,6 @@ FOR_DETECTORS = Settings(
     least_area=0.7,
     resizing_handicap=1.5,
     deepening=0.0,
-    rivals_share=0.06,
     aggressive=False,
     first_decay=0.55,
     decay_range=(0.45, 1.0),

@@ -6,7 +6,7 @@ from edgesel.searching.phase import Phase
 from edgesel.searching.steps import Outcome
 
 
-def fit_size(phase: Phase, start: Outcome, least_step: float = 0.0) -> None:
+def fit_size(phase: Phase, start: Outcome, least_gain: float = 0.0) -> None:
     """Spends what a model has to spare, or rescues one that narrowly fails but would beat the incumbent."""
     log, refused = phase.log, set[float]()
     passing, failing = (start, None) if log.passes(start) else (None, start)
@@ -16,13 +16,10 @@ def fit_size(phase: Phase, start: Outcome, least_step: float = 0.0) -> None:
         between = [each for each in log.steps.ladder if low < each < high and each not in refused]
         guess = _limit_at(phase, passing, failing)
         # Even the nearest size is a poor bet when the limit seems to lie far short of it.
-        if (
-            not between
-            or guess - low < max(0.2 * (between[0] - low), least_step)
-            or phase.left < log.overhead(start)
-        ):
+        if not between or guess - low < 0.2 * (between[0] - low) or phase.left < log.overhead(start):
             return
-        least_step = 0.0
+        if least_gain and guess < start.shrinkage + least_gain:
+            return
         refused.add(shrinkage := min(between, key=lambda each: abs(each - guess)))
         for tried in map(log.record, log.resize(start, shrinkage)):
             passing, failing = (tried, failing) if log.passes(tried) else (passing, tried)

@@ -20,7 +20,7 @@ def searched(shapes, job, tmp_path, monkeypatch):
     def search(times, *options):
         limit = pretend_ms(job.space, job.space.whole, 8) / times
         given = ["--max-latency", str(limit), "--target", "profile.json", "--precision", "fp32", *options]
-        arguments = ["search", *shapes.arguments, "--budget", "8s", "-o", str(tmp_path / "run"), *given]
+        arguments = ["search", *shapes.arguments, "--budget", "10s", "-o", str(tmp_path / "run"), *given]
         return CliRunner().invoke(main, arguments), limit
 
     return search
@@ -28,6 +28,7 @@ def searched(shapes, job, tmp_path, monkeypatch):
 
 def test_the_most_accurate_model_in_time_is_chosen_and_exported(searched, tmp_path):
     outcome, limit = searched(6, "--json")
+    assert outcome.exit_code == 0, outcome.output
     chosen, run = json.loads(outcome.stdout)["chosen"], open_run(tmp_path / "run")
     in_time = [entry for entry in run.entries.values() if entry.predicted_latency_ms <= limit]
     assert chosen["predicted_latency_ms"] <= limit

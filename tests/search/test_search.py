@@ -83,7 +83,7 @@ def test_a_plan_determines_its_file(searched, job):
     run = open_run(searched[0].run)
     for entry in run.entries.values():
         plan, file = stored_plan(run, entry), stored_model(run, entry)
-        assert job.space.build(plan).size == stored_parent(run, entry).size
+        assert job.space.any_of(job.space.shape(plan)).size == stored_parent(run, entry).size
         assert (plan.precision, plan.size or (32, 32)) == (entry.precision, entry.input_size)
         quantised = any(node.op_type == "QuantizeLinear" for node in file.graph.node)
         assert quantised == (plan.precision == "int8")

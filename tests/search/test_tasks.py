@@ -78,7 +78,7 @@ def test_a_detector_goes_through_a_search_on_unlabelled_images(tmp_path):
     save_all(tmp_path / "photos", draw(120, 0)[0])
     model = detector().eval()
     result = edgesel.search(
-        model, tmp_path / "photos", size=64, budget="20s", max_drop=20, output=tmp_path / "run"
+        model, tmp_path / "photos", size=64, budget="9s", max_drop=20, output=tmp_path / "run"
     )
     assert (result.metric, result.original.val_accuracy) == ("agreement with the original", 100)
     assert any(entry.parameters < result.original.parameters for entry in result.front)

@@ -43,7 +43,8 @@ def test_statistics_repair_and_recovery_each_shrink_their_batches(shapes):
     sensitivity = Sensitivity(job.space, job.original, Plan(), teacher, 128)
     stages = (
         lambda: Sensitivity(job.space, job.original, Plan(), teacher, 128).network,
-        lambda: sensitivity.parent.repaired(job.space, teacher, Plan()),
+        lambda: sensitivity.parent._rescaled_if_better(job.original, job.space, teacher, Plan()),
+        lambda: sensitivity.parent._reconstructed(job.original, job.space, teacher, Plan()),
         lambda: distil(job.original, teacher, RECIPES[0], lambda seen: seen / 64),
     )
     for stage in stages:

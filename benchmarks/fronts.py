@@ -59,7 +59,9 @@ def main():
     parser.add_argument("--aimed", nargs="+", default=[], help="tasks to search with --max-latency too")
     arguments, first = parser.parse_args(), {}
     tasks, budget = tasks_in(arguments), arguments.budget
-    figure, panels = plt.subplots(-(-len(tasks) // 3), 3, figsize=(10, 6), layout="constrained")
+    rows, columns = -(-len(tasks) // 3), min(len(tasks), 3)
+    size = max(6, 3.3 * columns), 3 * rows
+    figure, panels = plt.subplots(rows, columns, figsize=size, squeeze=False, layout="constrained")
     print_header(
         "Task", "Seed", "Chosen", "Speed-up", "Val drop", "Test drop", "Front", "Reach", "Widest gap"
     )

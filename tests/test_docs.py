@@ -58,7 +58,7 @@ def test_a_pages_commands_run_in_turn(page, earlier_work, request, tmp_path, mon
     if "data.yaml" in str(commands_in(page)):
         drawn = request.getfixturevalue("drawn")
         stand_ins |= {
-            "best.pt": f"{drawn_boxes.__file__}:finder --weights {drawn.weights}",
+            "yolo.pt": f"{drawn_boxes.__file__}:finder --weights {drawn.weights}",
             "data.yaml": str(drawn.data),
         }
     if "ssh://" in str(commands_in(page)):

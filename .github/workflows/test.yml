@@ -1,4 +1,4 @@
-# The host's side on each system, down to the demo. `.ci/run` has the whole suite, which needs Debian.
+# The host's side on each system, and the demo. `.ci/run` has the whole suite, which needs Debian.
 name: test
 on: [push, pull_request]
 permissions:

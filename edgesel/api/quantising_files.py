@@ -43,6 +43,9 @@ class FileConverter(Converter):
 
 
 class PrecisionSearch(Search):
+    def _survey_if_slow(self) -> None:
+        """It has no shapes to probe, and few files to load."""
+
     def _search(self, recorder: Recorder, deadline: float) -> None:
         self.run.manifest.options[TRAINABLE] = False
         self.run.save()

@@ -59,9 +59,7 @@ class Parent:
 
     def _reconstructed(self, network: Network, space: Space, teacher: TeacherCache, plan: Plan) -> Network:
         def attempt() -> Network:
-            places = teacher.random.permutation(len(teacher.pool))[
-                : min(2 * _few(network), fitting(MOST_REFITTED))
-            ]
+            places = teacher.random.permutation(len(teacher.pool))[: _few(network, 2, MOST_REFITTED)]
             inputs = teacher.inputs(places, network.card.preprocessing)
             return reconstructed(network, self._on_input_of(space, plan), *self._masks(space, plan), inputs)
 
@@ -87,5 +85,7 @@ class Parent:
         return other if rescaled < CLEARLY_LESS * plain else network
 
 
-def _few(network: Network) -> int:
-    return fitting(min(max(MOMENT_VALUES // math.prod(network.graph.inputs[0].shape), FEWEST), MOST))
+def _few(network: Network, times: int = 1, most: int = MOST) -> int:
+    """Images for one batch."""
+    values = math.prod(network.graph.inputs[0].shape)
+    return fitting(min(max(times * MOMENT_VALUES // values, FEWEST), most))

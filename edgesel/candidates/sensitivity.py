@@ -25,7 +25,7 @@ class Sensitivity:
     def __init__(
         self, space: Space, network: Network, plan: Plan, teacher: TeacherCache, images: int
     ) -> None:
-        network = joined(network)
+        network = joined(network, plan.ranks)
         self.space, self.network, self.plan, self.teacher = space, network, plan, teacher
         self.channels = space.at(plan.size)
         self.held = self.channels.mask(plan)

@@ -1,5 +1,6 @@
 """A convolution as two of low rank: a column of taps, then a row (Jaderberg et al., 2014)."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import torch
@@ -36,11 +37,12 @@ def factor_weights(layer: Node, weight: Tensor, first: Tensor, second: Tensor) -
     }
 
 
-def split(graph: Graph, weights: dict[str, Tensor]) -> Graph:
-    """Each layer whose first factor is among the weights becomes two."""
-    nodes = list[Node]()
+def split(graph: Graph, names: Collection[str], weights: dict[str, Tensor]) -> Graph:
+    """Each named layer becomes two, if its first factor is among the weights."""
+    ready = {name for name in names if f"{name}{FACTOR}.weight" in weights}
+    nodes, chosen = list[Node](), {layer.name for layer in graph.layers if layer_name(layer) in ready}
     for node in graph.nodes:
-        if node.kind == "conv2d" and node in graph.layers and f"{layer_name(node)}{FACTOR}.weight" in weights:
+        if node.name in chosen:
             name, neutral = layer_name(node) + FACTOR, {"stride": 1, "padding": 0, "dilation": 1}
             down = {key: [node.args[key][0], value] for key, value in neutral.items()}
             across = {key: [value, node.args[key][-1]] for key, value in neutral.items()}
@@ -56,16 +58,14 @@ def product(first: Tensor, second: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def joined(network: Network) -> Network:
-    """The same function, with the layers that the original has."""
+def joined(network: Network, names: Collection[str]) -> Network:
+    """The same function, with each named layer whole again."""
     graph, weights, nodes = network.graph, network.weights, dict(network.graph.by_name)
-    for first in filter(is_factor, graph.layers):
-        (second,) = graph.readers[first.name]
+    for second in (layer for layer in graph.layers if layer_name(layer) in names):
+        first = graph.by_name[second.source]
         name = second.reads[1]
         weights[name] = like(weights[name], product(weights[first.reads[1]], weights[name]))
         both = {key: [first.args[key][0], second.args[key][1]] for key in ("stride", "padding", "dilation")}
         nodes[second.name] = second.having(input=first.args["input"], **both)
         del nodes[first.name]
-    if len(nodes) == len(graph.nodes):
-        return network
-    return Network(replace(graph, nodes=tuple(nodes.values())), weights, network.card)
+    return Network(replace(graph, nodes=tuple(nodes.values())), weights, network.card) if names else network

@@ -207,7 +207,7 @@ class Space:
                 outputs, inputs, height, width = (weight := weights[layer.reads[1]]).shape
                 factors = (rank, inputs, height, 1), (outputs, rank, 1, width)
                 weights |= factor_weights(layer, weight, *(weight.new_full(s, 1 / rank) for s in factors))
-        return Network(split(network.graph, weights), weights, network.card) if ranks else network
+        return Network(split(network.graph, ranks, weights), weights, network.card) if ranks else network
 
     def shape(self, plan: Plan) -> Shape:
         keep = self.channels.mask(plan)

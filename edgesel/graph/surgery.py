@@ -40,7 +40,7 @@ def prune(
         raise InputError(f"The plan drops {min(unknown)}, which ends no residual branch of this model.")
     dropped += [gate for gate in channels.gates if gate.name in plan.ungated] if plan.ungated else []
     graph = with_relu(graph, {node for block in plan.rectified for node in channels.activations[block]})
-    graph, card = split(without(graph, dropped), weights), channels.network.card
+    graph, card = split(without(graph, dropped), plan.ranks, weights), channels.network.card
     if plan.frame:
         graph, card = _framed(graph, plan.frame), card.at(plan.frame)
     return Network(graph, weights, card)

@@ -91,4 +91,4 @@ def factorised(
             lost = (weight - product(first, second)).flatten(1) @ metric.mean.flatten()
             weights[layer.reads[2]] = like(bias, bias + lost)
             weights |= factor_weights(layer, weight, first, second.contiguous())
-    return Network(split(network.graph, weights), weights, network.card) if ranks else network
+    return Network(split(network.graph, ranks, weights), weights, network.card) if ranks else network

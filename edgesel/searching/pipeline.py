@@ -67,8 +67,8 @@ class Search:
         run.save()
         timing = max(1.0, settings.timing_share * self.goal.budget)
         scoring = 1.6 * len(test) * self.seconds_per_image if test else 0
-        slow = self.target and SlowLoads.if_found(self.latency, self.target, self.goal.budget)
-        loading = self._survey_sparingly(slow) if slow else 0
+        slow = self._survey_if_slow()
+        loading = slow.closing_loads * slow.seconds if slow else 0
         recorder = Recorder(run, builder, self.latency, None if slow else self.target)
         self._search(recorder, self.end - scoring - loading - 2 * timing - settings.closing_seconds)
 
@@ -92,8 +92,9 @@ class Search:
         keep_layer_times(run, self.latency)
         keep_pictures(run, val.split)
 
-    def _survey_sparingly(self, slow: SlowLoads) -> float:
-        """Returns the seconds to keep for the last loads."""
+    def _survey_if_slow(self) -> SlowLoads | None:
+        if not (self.target and (slow := SlowLoads.if_found(self.latency, self.target, self.goal.budget))):
+            return None
         note = (
             f"The target takes {slow.seconds:.0f} s to load a model, so only the best models are timed "
             "on it. The other latencies are predictions."
@@ -103,7 +104,7 @@ class Search:
         progress.status("timing probes")
         slow.survey(self.goal.precisions)
         cache_profile(self.job.space, self.latency.profile)
-        return slow.closing_loads * slow.seconds
+        return slow
 
     def _pace(self) -> float:
         """Decoding included, which for large photos takes longer than the model."""

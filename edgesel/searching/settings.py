@@ -49,9 +49,9 @@ class Settings:
     aggressive_share: float = 0.85  # of such a saving comes from the input; or of all that widths can give
     aggressive_seconds: float = 5.0
     # Points past the limit after those seconds.
-    recoverable: float = 12.0
+    recoverable: float = 15.0
     recoverable_at_full_size: float = 5.0  # it trains slowly, so it must start near the limit
-    hopeless: float = 14.0  # the task is hard, so the other aggressive cuts are skipped
+    hopeless: float = 17.0  # the task is hard, so the other aggressive cuts are skipped
     erased_class: float = 60.0  # points of one class, where the rest were learnt
 
     # Recovery. The part of a drop that training can remove falls as a power of time.

@@ -1,6 +1,6 @@
 """Searching against a target that takes long to load each model, as TensorRT does to build an engine.
 
-The usual hundred loads would leave no time to prune. So a few probes steer the search, as a profile
+The usual number of loads would leave no time to prune. So a few probes steer the search, as a profile
 does, and only the models that may be chosen are timed, at the end.
 """
 
@@ -21,10 +21,8 @@ from edgesel.runs.folder import Run
 from edgesel.runs.records import ORIGINAL, Entry, Objective
 from edgesel.targets.target import Target
 
-USUAL_LOADS, LEAST_SECONDS = (
-    200,
-    2.0,
-)  # loads are slow if they take that long, and so many would fill the budget
+# A load is slow if it takes this long, and the usual number of them would fill the budget.
+LEAST_SECONDS, USUAL_LOADS = 2.0, 200
 PROBES_SHARE, CLOSING_SHARE = 0.22, 0.17  # of the budget
 LEAST_CLOSING = 3  # loads: to time the original and the choice, and to check the choice's outputs
 
@@ -39,12 +37,8 @@ class SlowLoads:
     @classmethod
     def if_found(cls, latency: LatencyModel, target: Target, budget: float) -> SlowLoads | None:
         """By one probe of a new shape, since the target may have kept an engine for a known one."""
-        if not target.device.remote and target.device.provider == "cpu":
-            return None
-        seed = len(latency.profile.samples)
-        sample, seconds = _timed(
-            latency, target, next(random_shapes(latency.space, [None], "fp32", STEPS[0], seed))
-        )
+        shapes = random_shapes(latency.space, [None], "fp32", STEPS[0], len(latency.profile.samples))
+        sample, seconds = _timed(latency, target, next(shapes))
         if seconds < max(LEAST_SECONDS, budget / USUAL_LOADS):
             return None
         latency.learn([sample])
@@ -57,16 +51,11 @@ class SlowLoads:
     def survey(self, precisions: Sequence[Precision]) -> None:
         """The original at each precision, and then random shapes, at the fastest precisions first."""
         latency, space = self.latency, self.latency.space
-        wholes = [
-            space.whole.model_copy(update={"precision": p}) for p in dict.fromkeys(["fp32", *precisions])
-        ]
-        unknown = [
-            shape for shape in wholes if shape not in (sample.shape for sample in latency.profile.samples)
-        ]
+        wholes = {p: space.whole.model_copy(update={"precision": p}) for p in ("fp32", *precisions)}
+        known = {sample.shape for sample in latency.profile.samples}
+        unknown = [shape for shape in wholes.values() if shape not in known]
         latency.learn([_timed(latency, self.target, shape)[0] for shape in unknown])
-        fastest = [
-            shape.precision for shape in sorted(wholes, key=latency.predict) if shape.precision in precisions
-        ]
+        fastest = sorted(precisions, key=lambda precision: latency.predict(wholes[precision]))
         sizes, seed = space.spread_of_sizes(), len(latency.profile.samples)
         streams = [random_shapes(space, sizes, precision, STEPS[0], seed) for precision in fastest[:2]]
         count = max(0, int(PROBES_SHARE * self.budget / self.seconds) - len(unknown))

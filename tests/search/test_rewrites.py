@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch import nn
 
+import edgesel
 from edgesel.api.opening import ModelOptions
 from edgesel.api.preparation import prepare_job
 from edgesel.candidates.sensitivity import Sensitivity
@@ -81,12 +82,22 @@ def test_trained_factors_can_be_stored_resized_joined_and_cut_again(job, sensiti
     network, inputs = read_network(tmp_path / "stored"), network.noise()
     verified_onnx(network)
     assert network.size == space.workload(None).parameters(*genes(space, [space.shape(plan)]))[0]
-    assert joined(network).graph == space.build(plan).graph
-    assert mismatch(network.run(inputs), joined(network).run(inputs)) < 1e-4
+    assert joined(network, plan.ranks).graph == space.build(plan).graph
+    assert mismatch(network.run(inputs), joined(network, plan.ranks).run(inputs)) < 1e-4
     assert space.build(plan.having(size=space.sizes()[1]), network.weights, plan).size == network.size
 
     again = child(Sensitivity(space, network, plan, sensitivity.teacher, 64), plan)
     assert mismatch(network.run(inputs), again.run(inputs)) < 1e-2
+
+
+def test_a_saved_network_with_factors_is_a_model_like_any_other(sensitivity, shapes, tmp_path):
+    edgesel.save(child(sensitivity, Plan(ranks={"last.0": 16})), path := tmp_path / "saved.safetensors")
+    job = prepare_job(path, shapes.folder, ModelOptions(), seed=0)
+    again = Sensitivity(
+        job.space, job.original, Plan(), TeacherCache(job.original, job.task, job.data.train, 0), 64
+    )
+    name = next(iter(again.ranks))
+    assert len(child(again, Plan(ranks={name: 4})).graph.layers) == len(sensitivity.network.graph.layers) + 2
 
 
 def test_refitting_mends_most_of_what_relus_lose(gated):

@@ -16,6 +16,7 @@ from edgesel.candidates.recording import stored_plan, val_figures
 from edgesel.candidates.reported_figures import check_on_target, score_on_test, time_entries
 from edgesel.core import clock, progress
 from edgesel.data.dataset import Split
+from edgesel.graph.factors import factorable
 from edgesel.graph.plan import Plan, Precision
 from edgesel.latency.model import LatencyModel, Profile
 from edgesel.latency.probes import refuse_impossible_time, survey
@@ -34,10 +35,17 @@ from edgesel.searching.log import Log
 from edgesel.searching.real_steps import RealSteps
 from edgesel.searching.recorder import Recorder
 from edgesel.searching.schedule import follow_schedule
-from edgesel.searching.settings import FOR_DETECTORS, Settings
+from edgesel.searching.settings import FOR_DETECTORS, FOR_FACTORS, Settings
 from edgesel.searching.slow_loads import SlowLoads
 from edgesel.searching.steps import Outcome
 from edgesel.targets.target import Target
+
+
+def _settings_for(job: Job) -> Settings:
+    if job.task.name == "boxes" and not job.task.measure.agreement:
+        return FOR_DETECTORS
+    weights = sum(job.original.examples[layer.reads[1]].numel() for layer in factorable(job.original))
+    return FOR_FACTORS if 2 * weights > job.original.size else Settings()
 
 
 class Search:
@@ -53,9 +61,7 @@ class Search:
     ) -> None:
         self.job, self.original, self.run, self.target, self.goal = job, original, run, target, goal
         self.cluster, self.latency = cluster, LatencyModel(job.space, profile)
-        self.settings = (
-            FOR_DETECTORS if job.task.name == "boxes" and not job.task.measure.agreement else Settings()
-        )
+        self.settings = _settings_for(job)
         self.end, self.seconds_per_image = goal.began + goal.budget, self._pace()
 
     def complete(self) -> None:

@@ -27,14 +27,14 @@ class Settings:
     refits: int = 3  # of the latency model, for one proposal
 
     # Ordinary cuts.
-    first_saving: float = log(1.55)  # a hard task can recover from about this in a few minutes
+    first_saving: float = log(1.35)  # a hard task can recover from about this in a few minutes
     retrained_saving: float = log(2.0)  # a task that bore an aggressive cut is easy
     least_saving: float = log(1.06)  # less is lost in the timing's noise
     least_cut: float = least_saving
     most_saving: float = log(3.0)  # past this, sensitivity no longer predicts the loss
     least_area: float = 0.0  # of the parent's input, after one cut; the next size down is always on offer
     resizing_handicap: float = 1.0  # on the loss that a trial adds, if its input is smaller
-    deepening: float = 0.6  # a child with less than this share of the recoverable drop is cut again at once
+    deepening: float = 0.0  # a child with less than this share of the recoverable drop is cut again at once
     most_misses: int = 3  # cuts in a row that give no child: nothing is left to cut
     sensitivity_share: float = 0.035  # of the time left
     most_sensitivity_images: int = 2000
@@ -83,6 +83,9 @@ class Settings:
     front_models: int = 8
 
 
+# Where most weights can become factors of low rank, a cut loses less and training mends more of it.
+FOR_FACTORS = Settings(first_saving=log(1.55), deepening=0.6)
+
 # A detector's trials are slow and its mAP is noisy, but its labels go on teaching it. So it takes
 # fewer and deeper cuts, and a round that seems to stall or to hurt a little is not believed.
 # Training mends lost channels far better than lost pixels, which a short trial cannot show.
@@ -91,7 +94,6 @@ FOR_DETECTORS = Settings(
     least_cut=log(1.2),
     least_area=0.7,
     resizing_handicap=1.5,
-    deepening=0.0,
     aggressive=False,
     first_decay=0.55,
     decay_range=(0.45, 1.0),

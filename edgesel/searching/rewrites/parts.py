@@ -54,10 +54,10 @@ class Activations(Parts):
     kind, weight, retrained_weight, has_rival = "rectified", 0.25, 0.2, True
 
     def known_costs(self) -> dict[str, float]:
-        costs, blocks = (
-            self.context.sensitivity.statistics.simpler_costs,
-            self.context.space.channels.activations,
-        )
+        sensitivity, blocks = self.context.sensitivity, self.context.space.channels.activations
+        if sensitivity.teacher.task.name != "boxes":  # a classifier loses more by it than training gives back
+            return {}
+        costs = sensitivity.statistics.simpler_costs
         return {name: sum(costs.get(node, 0.0) for node in nodes) for name, nodes in blocks.items()}
 
 

@@ -16,7 +16,7 @@ import timm
 from PIL import Image, ImageOps
 
 import edgesel
-from edgesel.models.sources import load_model
+from edgesel.api.opening import ModelOptions, open_model
 
 SETS = Path(__file__).parent / "results" / "sets"
 SIDE = 224
@@ -46,6 +46,10 @@ def with_ten_classes(name):
     return on_whole_images(model)
 
 
+def fine_tuned(task):
+    return on_whole_images(open_model(SETS / f"{task}.safetensors", ModelOptions()).module)
+
+
 def imagenette_resnet18():
     return with_ten_classes("resnet18.a1_in1k")
 
@@ -59,11 +63,11 @@ def imagenette_mobilenetv3():
 
 
 def flowers_resnet18():
-    return on_whole_images(load_model(SETS / "flowers_resnet18.safetensors").module)
+    return fine_tuned("flowers_resnet18")
 
 
 def flowers_efficientnet():
-    return on_whole_images(load_model(SETS / "flowers_efficientnet.safetensors").module)
+    return fine_tuned("flowers_efficientnet")
 
 
 def unpack(address, name):

@@ -17,6 +17,7 @@ from edgesel.graph.plan import Plan
 from edgesel.graph.space import Capture, Size, Space
 from edgesel.recovery.confidence import as_confident
 from edgesel.recovery.distillation import Recipe, distil_for_seconds
+from edgesel.recovery.features import kept_features
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,9 @@ class Builder:
         if isinstance(network, Parent):
             network = network.repaired(self.space, teacher, request.plan)
         if request.seconds > 0:
-            trained = distil_for_seconds(network, teacher, request.recipe, request.seconds)
+            head = teacher.head if teacher.head and teacher.head.name in network.graph.by_name else None
+            features = head and kept_features(self.space.channels, head, request.plan)
+            trained = distil_for_seconds(network, teacher, request.recipe, request.seconds, features)
             if all(weight.isfinite().all() for weight in trained.parameters()):
                 return trained
         return as_confident(network, teacher)

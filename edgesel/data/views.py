@@ -10,6 +10,7 @@ from edgesel.data.dataset import Split
 from edgesel.data.images import ImageSplit
 
 SHIFT = 1 / 16  # of a side, each way: enough to meet every alignment with a network's strides
+LEAST_SHARE = 0.25  # of that; a move that rounds to nothing would only repeat the image
 
 
 @dataclass(eq=False)
@@ -21,9 +22,13 @@ class Views(Split):
 
     @classmethod
     def of(cls, split: ImageSplit, times: int) -> Self:
-        """An image's views follow each other, and the first is the image as it is."""
-        shifts = np.random.default_rng(0).uniform(-SHIFT, SHIFT, (len(split) * times, 2))
-        shifts[::times] = 0
+        """An image's views follow each other, and the first is the image as it is.
+
+        Each moves along one axis, so that what lies at an edge stays there in half of them.
+        """
+        random, turns = np.random.default_rng(0), np.arange(len(split) * times) % times
+        amounts = SHIFT * random.uniform(LEAST_SHARE, 1, len(turns)) * random.choice([-1, 1], len(turns))
+        shifts = np.eye(2)[turns % 2] * (amounts * (turns > 0))[:, None]
         return cls(split.subset(np.arange(len(split)).repeat(times)), shifts)
 
     def __len__(self) -> int:

@@ -22,6 +22,10 @@ def labelled(model: onnx.ModelProto, card: ModelCard) -> onnx.ModelProto:
     return model
 
 
+def attributes(node: onnx.NodeProto) -> dict:
+    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+
+
 def rename(graph: onnx.GraphProto, names: dict[str, str]) -> None:
     for tensors in (each for node in graph.node for each in (node.input, node.output)):
         tensors[:] = [names.get(name, name) for name in tensors]

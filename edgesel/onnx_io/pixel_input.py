@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from edgesel.core.preprocessing import Preprocessing
+from edgesel.onnx_io.files import attributes
 
 LUMA = (0.299, 0.587, 0.114)
 
@@ -64,12 +65,8 @@ def _by_channel(values: ArrayLike) -> np.ndarray:
     return np.array(values, np.float32).reshape(1, -1, 1, 1)
 
 
-def _settings(node: NodeProto) -> dict:
-    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-
-
 def _pads(layer: NodeProto) -> bool:
-    settings = _settings(layer)
+    settings = attributes(layer)
     return any(settings.get("pads", ())) or settings.get("auto_pad", b"").startswith(b"SAME")
 
 
@@ -78,7 +75,7 @@ def _first_layers(graph: onnx.GraphProto, name: str) -> list[NodeProto]:
     stored = {tensor.name for tensor in graph.initializer}
     readers = [node for node in graph.node if name in node.input]
     plain = all(
-        node.op_type == "Conv" and _settings(node).get("group", 1) == 1 and stored >= set(node.input[1:])
+        node.op_type == "Conv" and attributes(node).get("group", 1) == 1 and stored >= set(node.input[1:])
         for node in readers
     )
     return readers if plain else []

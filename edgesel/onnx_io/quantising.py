@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
-from onnx import NodeProto, helper, numpy_helper
+from onnx import NodeProto, numpy_helper
 
 from edgesel.onnx_io.calibration import Calibration, Ranges
 from edgesel.onnx_io.draft import Draft
+from edgesel.onnx_io.files import attributes
 from edgesel.onnx_io.rounding import balanced, mean_shift
 
 # x86 without VNNI adds pairs of products in 16 bits: 2 * 255 * 64 fits, and 2 * 255 * 127 does not.
@@ -195,7 +196,7 @@ class Rewriter:
 
     def layer(self, node: NodeProto) -> None:
         weight, *bias = (self.found.constants[name] for name in node.input[1:])
-        settings = _settings(node)
+        settings = attributes(node)
         if weight.ndim == 4 and weight.shape[1] == RGB and settings.get("group", 1) == 1:
             # The fast integer kernels read channels in fours, which halves the time of a first layer.
             weight, grid = np.pad(weight, ((0, 0), (0, 1), (0, 0), (0, 0))), self.read(node.input[0])[1]
@@ -303,9 +304,5 @@ class TensorRtRewriter(Rewriter):
         self.draft.nodes[-1].output[0] = node.output[0]
 
 
-def _settings(node: NodeProto) -> dict:
-    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-
-
 def _output_axis(node: NodeProto) -> int:
-    return int(node.op_type != "Conv" and not _settings(node).get("transB"))
+    return int(node.op_type != "Conv" and not attributes(node).get("transB"))

@@ -11,6 +11,7 @@ from edgesel.core import clock, progress
 from edgesel.graph.batch_norm import folded, normalisable, with_batch_norm
 from edgesel.graph.network import Network
 from edgesel.recovery.confidence import as_confident, scalable_head
+from edgesel.recovery.features import feature_loss, run_with_features
 from edgesel.recovery.repair import output_moments
 from edgesel.recovery.teacher import Batch, TeacherCache, batch_size_for
 from edgesel.training.depthwise import FastDepthwise
@@ -30,32 +31,54 @@ class Recipe:
 
     rate: float  # each step's size, as a share of the weights'
     batch_norm: bool
+    rate_with_features: float | None = None  # None where the network is to find features of its own
 
 
 RECIPES = (
-    Recipe(1e-4, False),
-    Recipe(LIGHT_RATE, False),
-    Recipe(1.2e-3, False),
+    Recipe(1e-4, False, 4e-4),
+    Recipe(LIGHT_RATE, False, 1e-3),
+    Recipe(1.2e-3, False, 1.8e-3),
     Recipe(4e-3, True),
     Recipe(1.2e-2, True),
 )
 
 
-def distil(network: Network, teacher: TeacherCache, recipe: Recipe, done: Callable[[int], float]) -> Network:
-    """A trained copy. `done(images seen)` says what share of the training has passed."""
+def distil(
+    network: Network,
+    teacher: TeacherCache,
+    recipe: Recipe,
+    done: Callable[[int], float],
+    features: np.ndarray | None = None,
+) -> Network:
+    """A trained copy. `done(images seen)` says what share of the training has passed.
+
+    `features` are the places of the network's among the original's, if it is to match those too.
+    """
     if teacher.task.name == "boxes":  # its batches are too small for BatchNorm to pay
         recipe = Recipe(min(recipe.rate, HIGHEST_FOLDED_RATE), False)
-    return with_smaller_batches(lambda: _distilled(network, teacher, recipe, done))
+    if features is not None and recipe.rate_with_features:
+        recipe = Recipe(recipe.rate_with_features, recipe.batch_norm)
+    else:
+        features = None
+    return with_smaller_batches(lambda: _distilled(network, teacher, recipe, done, features))
 
 
 def _distilled(
-    network: Network, teacher: TeacherCache, recipe: Recipe, done: Callable[[int], float]
+    network: Network,
+    teacher: TeacherCache,
+    recipe: Recipe,
+    done: Callable[[int], float],
+    features: np.ndarray | None,
 ) -> Network:
+    head = None if features is None else teacher.head
     preprocessing, task = network.card.preprocessing, teacher.task
     sample = teacher.inputs(np.arange(2 * batch_size_for(network)), preprocessing)
     student = with_batch_norm(network, output_moments(network, sample) if recipe.batch_norm else {})
     for weight in student.parameters():
         weight.data = weight.data.to(memory_format=torch.channels_last) if weight.ndim == 4 else weight.data
+    for layer in student.graph.layers if head else ():
+        if layer.args.get("groups", 1) > 1 == (weight := student.weights[layer.reads[1]]).shape[1]:
+            weight.requires_grad_(False)  # depthwise gradients take a quarter of a step, and add nothing here
     size = fitting(DENSE_BATCH_SIZE if network.has_dense_output else BATCH_SIZE)
     stream, scale_is_free = teacher.stream(preprocessing, size), bool(scalable_head(network, task))
 
@@ -67,13 +90,18 @@ def _distilled(
 
     def loss(batch: Batch) -> Tensor:
         with FastDepthwise(), task.autocast(network.device):
-            outputs = student.run(batch.inputs)
+            outputs = run_with_features(student, batch.inputs, head)
+        added = (
+            0
+            if batch.features is None or not head
+            else feature_loss(outputs.pop(), batch.features[:, features])
+        )
         gain = task.gain(outputs, batch.taught) if scale_is_free else 1.0
-        return task.loss(outputs, batch.taught, batch.labels, gain)
+        return task.loss(outputs, batch.taught, batch.labels, gain) + task.weight_of_others * added
 
     student.train(recipe.batch_norm)
     with torch.enable_grad():
-        sizes: dict[Tensor, float] = {weight: _typical_size(weight) for weight in student.parameters()}
+        sizes: dict[Tensor, float] = {w: _typical_size(w) for w in student.parameters() if w.requires_grad}
         if not recipe.batch_norm:
             sizes = _tempered(sizes, loss(next(stream)))
         rates = {weight: recipe.rate * size for weight, size in sizes.items()}
@@ -102,9 +130,11 @@ def _tempered(sizes: dict[Tensor, float], loss: Tensor) -> dict[Tensor, float]:
     return {weight: size * float(share) for (weight, size), share in zip(sizes.items(), shares, strict=True)}
 
 
-def distil_for_seconds(network: Network, teacher: TeacherCache, recipe: Recipe, seconds: float) -> Network:
+def distil_for_seconds(
+    network: Network, teacher: TeacherCache, recipe: Recipe, seconds: float, features: np.ndarray | None
+) -> Network:
     began = clock.now()
-    return distil(network, teacher, recipe, lambda _: (clock.now() - began) / seconds)
+    return distil(network, teacher, recipe, lambda _: (clock.now() - began) / seconds, features)
 
 
 def distil_for_epochs(network: Network, teacher: TeacherCache, epochs: int) -> Network:

@@ -18,6 +18,8 @@ from edgesel.core.preprocessing import Preprocessing
 from edgesel.data.dataset import Split, UnreadableImage
 from edgesel.data.strata import boosted, in_turns, repeats, strata_of
 from edgesel.graph.network import Network
+from edgesel.graph.nodes import Node
+from edgesel.recovery.features import feature_head, run_with_features
 from edgesel.training.augmentation import MIRRORED, UPENDED, moved, random_moves
 from edgesel.training.devices import batch_size_at, with_smaller_batches
 from edgesel.training.tasks import Classes, Task
@@ -36,6 +38,7 @@ class Batch:
     inputs: Sequence[Tensor]
     taught: Sequence[Tensor]
     labels: Tensor | None
+    features: Tensor | None = None  # the original's
 
 
 class TeacherCache:
@@ -56,6 +59,8 @@ class TeacherCache:
         self.repeated = np.ones(len(self.pool), bool)
         self.repeated[np.unique(self.pool, return_index=True)[1]] = False
         shapes = [original.examples[name].shape[1:] for name in original.graph.results]
+        self.head = feature_head(original, task)
+        shapes += [original.examples[self.head.source].shape[1:2]] if self.head else []
         self.room = min(MOST_VIEWS, MOST_BYTES // (4 * sum(shape.numel() for shape in shapes)))
         if self.room < max(LEAST_VIEWS, min(2 * len(split), 4096)):
             self.room = 0  # too few answers would fit to be worth remembering
@@ -121,7 +126,8 @@ class TeacherCache:
             given = self.split.truth(self.pool[views % len(self.pool)], None)
             labels, changed = on_device([given, moves.any(1) & bool(preprocessing)], device)
             labels = self.task.still_true(labels, taught[0], changed)
-        return Batch(inputs, taught, labels)
+        features = taught.pop() if self.head else None
+        return Batch(inputs, taught, labels, features)
 
     def _recall(self, views: np.ndarray) -> tuple[np.ndarray, list[Tensor]]:
         return self.moves[views % self.room], [answer[views % self.room] for answer in self.answers]
@@ -150,12 +156,13 @@ class TeacherCache:
 
     @torch.no_grad()
     def _teach(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        return self._answer(self.original, inputs)
+        """The original's outputs, and then any features."""
+        return self._answer(self.original, inputs, self.head)
 
-    def _answer(self, network: Network, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def _answer(self, network: Network, inputs: Sequence[Tensor], head: Node | None = None) -> list[Tensor]:
         def parts() -> list[list[Tensor]]:
             slices = _slices(len(inputs[0]), batch_size_for(network))
-            return [network.run([x[some] for x in inputs]) for some in slices]
+            return [run_with_features(network, [x[some] for x in inputs], head) for some in slices]
 
         with self.task.autocast(network.device):
             return [torch.cat(pieces).float() for pieces in zip(*with_smaller_batches(parts), strict=True)]

@@ -15,6 +15,7 @@ from typing import Literal
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError, computed_field
 
+from edgesel.core import progress
 from edgesel.core.errors import EdgeselError, InputError, gist
 from edgesel.core.files import write_atomically
 from edgesel.core.task_names import TaskName
@@ -96,6 +97,12 @@ class Run:
     def write(self, name: str, part: Part, content: bytes | str) -> None:
         if self._keeps(part):
             write_atomically(self.file(name, part), content)
+
+    def note(self, text: str) -> None:
+        """Shown now and kept for the report, once however often the run is resumed."""
+        if text not in self.manifest.notes:
+            self.manifest.notes.append(text)
+            progress.note(text)
 
     def log(self, entry: Entry) -> Entry:
         """A later line for the same id replaces the earlier ones."""

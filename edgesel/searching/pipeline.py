@@ -35,7 +35,7 @@ from edgesel.searching.log import Log
 from edgesel.searching.real_steps import RealSteps
 from edgesel.searching.recorder import Recorder
 from edgesel.searching.schedule import follow_schedule
-from edgesel.searching.settings import FOR_DETECTORS, FOR_FACTORS, Settings
+from edgesel.searching.settings import FOR_DETECTORS, FOR_REWRITES, Settings
 from edgesel.searching.slow_loads import SlowLoads
 from edgesel.searching.steps import Outcome
 from edgesel.targets.target import Target
@@ -45,7 +45,7 @@ def _settings_for(job: Job) -> Settings:
     if job.task.name == "boxes" and not job.task.measure.agreement:
         return FOR_DETECTORS
     weights = sum(job.original.examples[layer.reads[1]].numel() for layer in factorable(job.original))
-    return FOR_FACTORS if 2 * weights > job.original.size else Settings()
+    return FOR_REWRITES if 2 * weights > job.original.size or job.channels.activations else Settings()
 
 
 class Search:
@@ -101,12 +101,10 @@ class Search:
     def _survey_if_slow(self) -> SlowLoads | None:
         if not (self.target and (slow := SlowLoads.if_found(self.latency, self.target, self.goal.budget))):
             return None
-        note = (
+        self.run.note(
             f"The target takes {slow.seconds:.0f} s to load a model, so only the best models are timed "
             "on it. The other latencies are predictions."
         )
-        self.run.manifest.notes.append(note)
-        progress.note(note)
         progress.status("timing probes")
         slow.survey(self.goal.precisions)
         cache_profile(self.job.space, self.latency.profile)
@@ -127,10 +125,9 @@ class Search:
         self.run.manifest.examples[name] = count
         if count == len(split):
             return np.arange(count)
-        note = f"To keep to the budget, a random {count:,} of the {len(split):,} {name} images are scored."
-        if note not in self.run.manifest.notes:
-            self.run.manifest.notes.append(note)
-            progress.note(note)
+        self.run.note(
+            f"To keep to the budget, a random {count:,} of the {len(split):,} {name} images are scored."
+        )
         return np.sort(np.random.default_rng(self.goal.seed).permutation(len(split))[:count])
 
     def _builder(self) -> Builder:

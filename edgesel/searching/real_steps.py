@@ -141,7 +141,8 @@ class RealSteps:
     ) -> list[Outcome | None]:
         space = self.builder.space
         captures = {size: space.captured(size) for size in {held.size, *(plan.size for plan, _ in tries)}}
-        requests = [Request(source, plan, RECIPES[recipe], seconds, captures) for plan, recipe in tries]
+        recipes = [replace(each, rate_with_features=None) for each in RECIPES] if start.retrained else RECIPES
+        requests = [Request(source, plan, recipes[recipe], seconds, captures) for plan, recipe in tries]
 
         def outcome(result: Candidate | Failure, recipe: int) -> Outcome | None:
             if isinstance(result, Failure):

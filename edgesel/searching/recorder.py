@@ -65,10 +65,8 @@ class Recorder:
         return entry
 
     def note_failure(self, reason: str) -> None:
-        note = f"A candidate failed, and was left out ({reason})."
-        if reason and note not in self.run.manifest.notes:
-            self.run.manifest.notes.append(note)
-            progress.note(note)
+        if reason:
+            self.run.note(f"A candidate failed, and was left out ({reason}).")
 
     def _timed(self, candidate: Candidate) -> dict[str, Any]:
         plan, shape = candidate.plan, self.latency.space.shape(candidate.plan)

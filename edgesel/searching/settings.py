@@ -83,8 +83,8 @@ class Settings:
     front_models: int = 8
 
 
-# Where most weights can become factors of low rank, a cut loses less and training mends more of it.
-FOR_FACTORS = Settings(first_saving=log(1.55), deepening=0.6)
+# Where most weights can become factors, or activations ReLUs, a cut loses less and training mends more of it.
+FOR_REWRITES = Settings(first_saving=log(1.55), deepening=0.6)
 
 # A detector's trials are slow and its mAP is noisy, but its labels go on teaching it. So it takes
 # fewer and deeper cuts, and a round that seems to stall or to hurt a little is not believed.

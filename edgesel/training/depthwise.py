@@ -29,8 +29,9 @@ class Depthwise(torch.autograd.Function):
             spread = torch.zeros_like(x)
             spread[:, :, ::stride, ::stride] = gradient
         for_input = F.conv2d(spread, weight.flip(2, 3), padding=size // 2, groups=channels)
+        for_bias = gradient.sum((0, 2, 3)) if ctx.needs_input_grad[2] else None
         if not ctx.needs_input_grad[1]:
-            return for_input, None, None, None
+            return for_input, None, for_bias, None
         if size == 3:
             settings = [stride] * 2, [1, 1], [1, 1], False, [0, 0], channels
             for_weight = torch.ops.aten.convolution_backward(
@@ -40,7 +41,7 @@ class Depthwise(torch.autograd.Function):
             windows = F.pad(x, [size // 2] * 4).unfold(2, size, stride).unfold(3, size, stride)
             taps = [(windows[..., i, j] * gradient).sum((0, 2, 3)) for i in range(size) for j in range(size)]
             for_weight = torch.stack(taps, 1).view(weight.shape)
-        return for_input, for_weight, gradient.sum((0, 2, 3)) if ctx.needs_input_grad[2] else None, None
+        return for_input, for_weight, for_bias, None
 
 
 def _suits(

@@ -55,8 +55,6 @@ class Activations(Parts):
 
     def known_costs(self) -> dict[str, float]:
         sensitivity, blocks = self.context.sensitivity, self.context.space.channels.activations
-        if sensitivity.teacher.task.name != "boxes":  # a classifier loses more by it than training gives back
-            return {}
         costs = sensitivity.statistics.simpler_costs
         return {name: sum(costs.get(node, 0.0) for node in nodes) for name, nodes in blocks.items()}
 

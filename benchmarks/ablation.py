@@ -17,6 +17,7 @@ VARIANTS = {
     "no-klds": ("No KLDS", "--rank", "saliency"),
     "no-repair": ("No repair",),
     "no-recovery": ("No recovery",),
+    "no-features": ("No features in recovery",),
     "no-resolution": ("No resolution", "--keep-size"),
     "no-depth": ("No depth",),
     "no-ranks": ("No low rank",),

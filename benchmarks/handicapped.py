@@ -33,6 +33,7 @@ PATCHES = {
     "random": {"searching.genetic.archive.Archive.evolve": random_search},
     "no-repair": {"candidates.repairing.Parent.repaired": sliced},
     "no-recovery": {"candidates.builder.distil_for_seconds": lambda network, *_: network},
+    "no-features": {"recovery.teacher.feature_head": lambda *_: None},
     "no-ranks": {"graph.space.factorable": lambda _: []},
     "no-relu": {"searching.rewrites.parts.Activations.known_costs": lambda _: {}},
     "no-gates": {"searching.rewrites.parts.Gates.known_costs": lambda _: {}},

@@ -80,8 +80,9 @@ class Builder:
         if isinstance(network, Parent):
             network = network.repaired(self.space, teacher, request.plan)
         if request.seconds > 0:
-            head = teacher.head if teacher.head and teacher.head.name in network.graph.by_name else None
-            features = head and kept_features(self.space.channels, head, request.plan)
+            features = (
+                kept_features(self.space.channels, teacher.head, request.plan) if teacher.head else None
+            )
             trained = distil_for_seconds(network, teacher, request.recipe, request.seconds, features)
             if all(weight.isfinite().all() for weight in trained.parameters()):
                 return trained

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from edgesel.core import clock, progress
 from edgesel.graph.batch_norm import folded, normalisable, with_batch_norm
-from edgesel.graph.network import Network
+from edgesel.graph.network import EXAMPLE_BATCH, Network
+from edgesel.graph.nodes import leaves
 from edgesel.recovery.confidence import as_confident, scalable_head
 from edgesel.recovery.features import feature_loss, run_with_features
 from edgesel.recovery.repair import output_moments
@@ -20,6 +21,7 @@ from edgesel.training.loop import descend, one_cycle
 from edgesel.training.muon import Muon
 
 BATCH_SIZE, DENSE_BATCH_SIZE = 32, 4  # a dense output is thousands of examples an image
+BATCH_ACTIVATIONS = 280_000_000  # values that a step keeps for its gradients: about a gigabyte
 VECTOR_SIZE = 0.3  # of biases and gains, which often start at zero
 TEMPERING = (0.02, 3.0)
 LIGHT_RATE, HIGHEST_FOLDED_RATE = 3e-4, 2.5e-3
@@ -76,10 +78,11 @@ def _distilled(
     student = with_batch_norm(network, output_moments(network, sample) if recipe.batch_norm else {})
     for weight in student.parameters():
         weight.data = weight.data.to(memory_format=torch.channels_last) if weight.ndim == 4 else weight.data
-    for layer in student.graph.layers if head else ():
-        if layer.args.get("groups", 1) > 1 == (weight := student.weights[layer.reads[1]]).shape[1]:
-            weight.requires_grad_(False)  # depthwise gradients take a quarter of a step, and add nothing here
-    size = fitting(DENSE_BATCH_SIZE if network.has_dense_output else BATCH_SIZE)
+    if head:  # depthwise gradients take a quarter of a step, and recovery does as well without
+        for layer in student.graph.layers:
+            if layer.args.get("groups", 1) > 1 == student.weights[layer.reads[1]].shape[1]:
+                student.weights[layer.reads[1]].requires_grad_(False)
+    size = _batch_size(network)
     stream, scale_is_free = teacher.stream(preprocessing, size), bool(scalable_head(network, task))
 
     def batches() -> Iterator[tuple[float, Batch]]:
@@ -113,6 +116,14 @@ def _distilled(
             half = torch.is_autocast_enabled(network.device.type)
         descend(Muon(matrices, rates, torch.bfloat16 if half else torch.float32), batches(), loss)
     return as_confident(folded(student.eval()), teacher)
+
+
+def _batch_size(network: Network) -> int:
+    if network.has_dense_output:
+        return fitting(DENSE_BATCH_SIZE)
+    results = leaves([network.examples[node.name] for node in network.graph.nodes])
+    each = sum(result.numel() for result in results if isinstance(result, Tensor)) // EXAMPLE_BATCH
+    return fitting(int(np.clip(BATCH_ACTIVATIONS // each, BATCH_SIZE // 2, BATCH_SIZE)))
 
 
 def _typical_size(weight: Tensor) -> float:

@@ -17,6 +17,7 @@ from edgesel.graph.plan import Plan
 from edgesel.training.tasks import OfLogits, Task
 
 WEIGHT = 3.0  # of the squared error, as a share of the features' variance
+MOST = 8192  # more would leave room to remember only a few views
 
 
 def feature_head(original: Network, task: Task) -> Node | None:
@@ -27,7 +28,7 @@ def feature_head(original: Network, task: Task) -> Node | None:
     weight, read = (original.examples[name] for name in (head.reads[1], head.source))
     by_image = len(read) == len(original.examples[original.graph.inputs[0].name])
     mixes_channels = read.ndim == weight.ndim and weight.shape[1:].numel() == read.shape[1]
-    return head if by_image and mixes_channels else None
+    return head if by_image and mixes_channels and read.shape[1] <= MOST else None
 
 
 def kept_features(channels: Channels, head: Node, plan: Plan) -> np.ndarray:

@@ -45,7 +45,9 @@ def _descend(phase: Phase) -> None:
         saving, misses = min(saving, child.saving - parent.saving), 0
         share = settings.first_try_share if phase.affords(20, child) else 1
         reach = recoverable_drop(phase, child, share * phase.training_time(child))
-        if (
+        if untrained and log.drop(child) > reach:  # the deeper cut was one too many
+            child = untrained
+        elif (
             log.drop(child) > reach
             and saving > settings.least_cut
             and shrunk < MOST_SHRUNK
@@ -54,7 +56,7 @@ def _descend(phase: Phase) -> None:
             bearable = (reach - log.drop(parent)) / max(log.drop(child) - log.drop(parent), 1e-9)
             saving, shrunk = saving * np.clip(bearable, 0.35, 0.75), shrunk + 1
             continue
-        if not log.passes(child) and (further := _room_to_deepen(phase, parent, child, share)):
+        elif not log.passes(child) and (further := _room_to_deepen(phase, parent, child, share)):
             untrained, saving, shrunk = log.record(child), saving * further, 0
             continue
         untrained = None
@@ -75,7 +77,7 @@ def _room_to_deepen(phase: Phase, parent: Outcome, child: Outcome, share: float)
     one_cut = log.planning(child) + log.overhead(child) + phase.trial_seconds
     reach = recoverable_drop(phase, child, share * (phase.training_time(child) - one_cut))
     if (
-        not (phase.resizable and phase.affords(6, child))
+        not (phase.resizable and phase.affords(15, child))
         or log.drop(child) > phase.settings.deepening * reach
     ):
         return 0

@@ -8,10 +8,14 @@ import edgesel
 from edgesel.api.opening import ModelOptions
 from edgesel.api.preparation import prepare_job
 from edgesel.cli.results import show_result
+from edgesel.core.preprocessing import Preprocessing
+from edgesel.data.images import ImageSplit
+from edgesel.data.stores import ArrayStore
+from edgesel.data.views import Views
 from edgesel.recovery.teacher import TeacherCache
 from edgesel.runs.folder import open_run
 from edgesel.training.tasks import NO_CLASS
-from tests.parts import answers, inspector, line_of, plates, stored, trained
+from tests.parts import SIDE, answers, inspector, line_of, plates, stored, trained
 
 
 def sparks_found(result, folder, pick=None, at_edge=False):
@@ -45,7 +49,17 @@ def test_flaws_at_the_edge_are_not_cropped_away(tmp_path):
     entries = open_run(result).entries.values()
     assert any(entry.input_size != result.original.input_size for entry in entries)
     assert not any(entry.window for entry in entries)
-    assert sparks_found(result, tmp_path, at_edge=True) > 95
+    # A crop finds none. Fourteen images cannot prove the limit itself: with 80%, all are right once in 23.
+    assert sparks_found(result, tmp_path, at_edge=True) > 80
+
+
+def test_views_of_a_flaw_at_the_edge_often_keep_it_there_and_never_repeat_the_image():
+    images, _ = plates((0, 0, 20), 0, at_edge=True)
+    views = Views.of(ImageSplit.of(ArrayStore(images, "plates")), 8)
+    how = Preprocessing(size=(SIDE, SIDE), mean=(0,), std=(1,))
+    seen = views.inputs(np.arange(len(views)), how)[0].reshape(20, 8, SIDE, SIDE)
+    assert (seen[:, 1:] != seen[:, :1]).any((2, 3)).all()
+    assert ((seen[..., :2].max(2) > 0.7).all(2).sum(1) >= 4).all()
 
 
 def test_a_wrong_std_is_noticed_though_the_total_stays_high(line, tmp_path):

@@ -67,16 +67,18 @@ def test_repair_and_then_distillation_each_bring_a_cut_closer(job, sensitivity, 
 @pytest.mark.parametrize(
     ("kernel", "stride", "side"), [(3, 1, 8), (3, 2, 8), (3, 2, 7), (5, 2, 9), (7, 1, 5)]
 )
-def test_the_fast_depthwise_gradients_are_pytorchs(kernel, stride, side):
+@pytest.mark.parametrize("frozen", [False, True])
+def test_the_fast_depthwise_gradients_are_pytorchs(kernel, stride, side, frozen):
     layer, x = (
         nn.Conv2d(6, 6, kernel, stride, kernel // 2, groups=6),
         torch.randn(2, 6, side, side, requires_grad=True),
     )
+    trained = [x, layer.bias, layer.weight.requires_grad_(not frozen)][: 3 - frozen]
     with FastDepthwise():
         fast = layer(x)
     assert "Depthwise" in type(fast.grad_fn).__name__
     for ours, theirs in zip(
-        *(torch.autograd.grad(y.square().sum(), [x, *layer.parameters()]) for y in (fast, layer(x))),
+        *(torch.autograd.grad(y.square().sum(), trained) for y in (fast, layer(x))),
         strict=True,
     ):
         torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)

@@ -10,7 +10,7 @@ import pytest
 from edgesel.searching.front_filling import fill_front
 from edgesel.searching.phase import Phase
 from edgesel.searching.schedule import follow_schedule
-from edgesel.searching.settings import Settings
+from edgesel.searching.settings import FOR_REWRITES, Settings
 from edgesel.searching.steps import Cut
 from tests.search.scripted import ORIGINAL_MS, Script, speedup
 
@@ -50,6 +50,20 @@ def test_the_descent_finds_the_limit_wherever_it_lies(bearable):
     script = Script(bearable)
     reached = speedup(script.follow(600).chosen)
     assert math.log(reached) > 0.65 * math.log(best_possible(script, 600))
+
+
+def test_a_cut_that_was_deepened_too_far_gives_way_to_its_parent():
+    class Cliff(Script):
+        def _scored(self, outcome):
+            scored = super()._scored(outcome)
+            drop = scored.entry.val_drop + 40 * (outcome.saving > 0.5)
+            return replace(scored, entry=scored.entry.having(val_drop=drop, cautious_drop=drop))
+
+    log = Cliff(1.35, ladder=LADDER, size_slope=30).log()
+    follow_schedule(log, 600, replace(FOR_REWRITES, aggressive=False))
+    first, second, after, *_ = log.taken("cut", "train")
+    assert second.action == "cut" and second.start.saving == first.outcomes[0].saving
+    assert after.action == "train" and after.start.saving == second.start.saving
 
 
 def test_a_longer_budget_gives_a_faster_model():

@@ -1,0 +1,57 @@
+"""Recovery that also matches what the original's last layer reads."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from edgesel.api.opening import ModelOptions
+from edgesel.api.preparation import prepare_model
+from edgesel.recovery.distillation import RECIPES, distil
+from edgesel.recovery.features import feature_head, feature_loss, kept_features, run_with_features
+from tests.parts import unit
+
+
+def features_of(network, teacher):
+    inputs = teacher.inputs(np.arange(128), network.card.preprocessing)
+    with torch.no_grad():
+        return run_with_features(network, inputs, teacher.head)[-1]
+
+
+def test_a_cut_of_the_last_channels_keeps_the_other_features_in_order(job, sensitivity):
+    teacher, keep = sensitivity.teacher, job.channels.everything()
+    keep[job.channels.layouts[teacher.head.source].tokens[[1, 4, 5]]] = False
+    plan = job.channels.plan(keep)
+    whole, kept = features_of(job.original, teacher), kept_features(job.channels, teacher.head, plan)
+    assert kept.tolist() == [0, 2, 3, *range(6, whole.shape[1])]
+    assert features_of(job.space.build(plan), teacher).shape[1] == len(kept)
+
+
+def test_matching_features_brings_them_closer_than_scores_alone_do(job, sensitivity):
+    teacher, groups = sensitivity.teacher, len(job.channels.groups)
+    plan = job.channels.plan(sensitivity.keeping([8] * groups, ["magnitude"] * groups))
+    cut, kept = sensitivity.parent.refitted(job.space, plan), kept_features(job.channels, teacher.head, plan)
+    wanted = features_of(job.original, teacher)[:, kept]
+    alone, matched = (
+        feature_loss(
+            features_of(distil(cut, teacher, RECIPES[2], lambda seen: seen / 2000, given), teacher), wanted
+        )
+        for given in (None, kept)
+    )
+    assert matched < 0.9 * alone
+
+
+@pytest.mark.parametrize(
+    ("head", "width"),
+    [
+        ([nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 3)], 8),
+        ([nn.Conv2d(8, 3, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten()], 8),
+        ([nn.Flatten(), nn.Linear(8 * 16 * 16, 3)], 8 * 16 * 16),
+        ([nn.Conv2d(8, 3, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten()], None),
+        ([nn.Conv2d(8, 3, 1)], None),
+    ],
+)
+def test_only_a_classifier_whose_last_layer_mixes_channels_has_features(job, head, width):
+    network = prepare_model(nn.Sequential(unit(3, 8, 1), *head), ModelOptions(size=16)).original
+    _, *features = run_with_features(network, network.noise(), feature_head(network, job.task))
+    assert [each.shape for each in features] == ([(2, width)] if width else [])

@@ -58,7 +58,8 @@ def distil(
     """
     if teacher.task.name == "boxes":  # its batches are too small for BatchNorm to pay
         recipe = Recipe(min(recipe.rate, HIGHEST_FOLDED_RATE), False)
-    if features is not None and recipe.rate_with_features:
+    has_head = teacher.head and teacher.head.name in network.graph.by_name  # it may end a dropped branch
+    if features is not None and has_head and recipe.rate_with_features:
         recipe = Recipe(recipe.rate_with_features, recipe.batch_norm)
     else:
         features = None
@@ -94,11 +95,9 @@ def _distilled(
     def loss(batch: Batch) -> Tensor:
         with FastDepthwise(), task.autocast(network.device):
             outputs = run_with_features(student, batch.inputs, head)
-        added = (
-            0
-            if batch.features is None or not head
-            else feature_loss(outputs.pop(), batch.features[:, features])
-        )
+        added: Tensor | float = 0.0
+        if head and batch.features is not None:
+            added = feature_loss(outputs.pop(), batch.features[:, features])
         gain = task.gain(outputs, batch.taught) if scale_is_free else 1.0
         return task.loss(outputs, batch.taught, batch.labels, gain) + task.weight_of_others * added
 

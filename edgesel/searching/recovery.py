@@ -36,7 +36,8 @@ def recovered(phase: Phase, child: Outcome, share: float) -> Outcome:
         before, child = child, trained(phase, child, seconds)
         stalled = child.loss > settings.stalled * before.loss
         stalled &= log.drop(child) > settings.stalled * log.drop(before)
-        if stalled and seconds > 4 * phase.trial_seconds and phase.resizable and phase.affords(8, child):
+        stalled &= child.recipe >= before.recipe  # a gentler recipe deserves a round of its own
+        if stalled and seconds > 8 * phase.trial_seconds and phase.resizable and phase.affords(8, child):
             break
     return child
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from distributed import LocalCluster
+from PIL import Image
 
 import edgesel
 from edgesel.cli.main import main
@@ -91,6 +92,10 @@ def test_a_pages_commands_run_in_turn(page, earlier_work, request, tmp_path, mon
                 shutil.copy(f"earlier{Path(word).suffix}", word)
         outcome = CliRunner().invoke(main, words + sooner.get(words[0], []), catch_exceptions=False)
         assert outcome.exit_code == 0, f"{shlex.join(words)}: {outcome.output}"
+    for line in re.findall(r"^yolo .*", page.read_text(), re.M):
+        Image.fromarray(drawn_boxes.draw(1, 5)[0][0]).save("photo.jpg")
+        request.getfixturevalue("ultralytics").cfg.entrypoint(f"{line} project={tmp_path}")
+        assert (tmp_path / "predict/photo.jpg").exists()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

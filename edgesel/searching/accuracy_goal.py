@@ -5,6 +5,7 @@ recover, and the cut is sized so that it can. That finds the limit whether it is
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -28,7 +29,8 @@ def cut_to_the_limit(phase: Phase) -> None:
     _train_the_nearest_miss(phase)
     fitted = {(line.start.entry.parameters, line.start.trained) for line in log.taken("resize")}
     if (log.incumbent.entry.parameters, log.incumbent.trained) not in fitted:
-        fit_size(phase, log.incumbent)
+        # Accuracy that it has to spare is worth more than one more model on the front.
+        fit_size(replace(phase, before_front=False), log.incumbent)
 
 
 def _descend(phase: Phase) -> None:

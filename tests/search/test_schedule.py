@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import pytest
 
+from edgesel.searching.accuracy_goal import cut_to_the_limit
 from edgesel.searching.front_filling import fill_front
 from edgesel.searching.phase import Phase
 from edgesel.searching.schedule import follow_schedule
@@ -64,6 +65,15 @@ def test_a_cut_that_was_deepened_too_far_gives_way_to_its_parent():
     first, second, after, *_ = log.taken("cut", "train")
     assert second.action == "cut" and second.start.saving == first.outcomes[0].saving
     assert after.action == "train" and after.start.saving == second.start.saving
+
+
+def test_spare_accuracy_is_spent_on_a_smaller_input_even_in_the_fronts_time():
+    log = Script(ladder=LADDER, size_slope=2).log()
+    (child,) = log.cut(log.incumbent, Cut(0.3, 480, [1]))
+    log.record(child)
+    assert (goal := Phase(log, Settings(), deadline=530, budget=530, before_front=True)).left < 0
+    cut_to_the_limit(goal)
+    assert log.incumbent.pruned and log.incumbent.shrinkage > 0.3
 
 
 def test_a_longer_budget_gives_a_faster_model():

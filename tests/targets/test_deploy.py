@@ -47,6 +47,24 @@ def test_a_32_bit_pi_is_refused_before_anything_is_installed(tmp_path):
     assert not (tmp_path / ".edgesel").exists()
 
 
+@pytest.mark.parametrize(
+    ("words", "installs", "ending"),
+    [
+        (["raspberry-pi/setup.sh"], "!=1.21.0 Pillow", "Ready: onnxruntime"),
+        (["jetson/setup.sh", "onnxruntime_gpu-1.whl"], "onnxruntime_gpu-1.whl", "no onnxruntime with CUDA"),
+    ],
+)
+def test_a_set_up_script_installs_into_its_own_environment_and_checks_it(tmp_path, words, installs, ending):
+    """pip only notes what it is asked for. The onnxruntime that is checked is ours, which has no CUDA."""
+    script(tmp_path / "python", f'[ "$1" = -m ] || exec {sys.executable} "$@"\necho "$@" >> "$HOME/pip.log"')
+    making = 'for last; do :; done; mkdir -p "$last/bin"; cp "$HOME/python" "$last/bin"'
+    script(tmp_path / "bin/python3", f'[ "$1" = -m ] || exec {sys.executable} "$@"\n{making}')
+    environment = {"HOME": str(tmp_path), "PATH": f"{tmp_path}/bin:{os.defpath}"}
+    result = subprocess.run(["sh", *words], cwd=DEPLOY, env=environment, capture_output=True, text=True)
+    assert installs in (tmp_path / "pip.log").read_text() and (tmp_path / ".edgesel/venv").exists()
+    assert ending in result.stdout + result.stderr and result.returncode == ("CUDA" in ending)
+
+
 def test_a_windows_checkout_keeps_the_scripts_line_ends(tmp_path):
     shutil.copytree(DEPLOY, tmp_path / "deploy")
     for words in (["init"], ["add", "."], ["checkout-index", "--all", "--prefix=windows/"]):

@@ -61,9 +61,13 @@ def _descend(phase: Phase) -> None:
         elif not log.passes(child) and (further := _room_to_deepen(phase, parent, child, share)):
             untrained, saving, shrunk = log.record(child), saving * further, 0
             continue
-        untrained = None
-        child, shrunk = recovered(phase, child, 1.7 * share if saving > 1.5 * settings.least_cut else 1), 0
-        child = log.record(child, retune=log.passes(child) and phase.affords(10, child))
+        # If a deepened cut fails, the one that it came from is still a better bet than a new one.
+        for each in [child, untrained] if untrained and child is not untrained else [child]:
+            child = recovered(phase, each, 1.7 * share if saving > 1.5 * settings.least_cut else 1)
+            child = log.record(child, retune=log.passes(child) and phase.affords(10, child))
+            if log.passes(child):
+                break
+        untrained, shrunk = None, 0
         if log.passes(child):  # the less of the time it took, the deeper the next cut can be
             saving *= np.clip(0.35 * math.log(1 + max(phase.left, 0) / child.trained), 0.5, 1.6)
         else:

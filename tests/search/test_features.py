@@ -8,7 +8,13 @@ from torch import nn
 from edgesel.api.opening import ModelOptions
 from edgesel.api.preparation import prepare_model
 from edgesel.recovery.distillation import RECIPES, distil
-from edgesel.recovery.features import feature_head, feature_loss, kept_features, run_with_features
+from edgesel.recovery.features import (
+    feature_head,
+    feature_loss,
+    kept_features,
+    needs_features,
+    run_with_features,
+)
 from tests.parts import unit
 
 
@@ -39,6 +45,15 @@ def test_matching_features_brings_them_closer_than_scores_alone_do(job, sensitiv
         for given in (None, kept)
     )
     assert matched < 0.9 * alone
+
+
+def test_only_a_deep_cut_needs_features(job, sensitivity):
+    def needs(removed):
+        widths = [max(1, len(group) - removed) for group in job.channels.groups]
+        plan = job.channels.plan(sensitivity.keeping(widths, ["magnitude"] * len(widths)))
+        return needs_features(job.channels, plan, job.space.build(plan))
+
+    assert needs(24) and not needs(1)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import math
 import random
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 import pytest
 
@@ -65,6 +65,21 @@ def test_a_cut_that_was_deepened_too_far_gives_way_to_its_parent():
     first, second, after, *_ = log.taken("cut", "train")
     assert second.action == "cut" and second.start.saving == first.outcomes[0].saving
     assert after.action == "train" and after.start.saving == second.start.saving
+
+
+def test_a_deepened_cut_that_training_does_not_mend_gives_way_to_its_parent():
+    class Plateau(Script):
+        def _scored(self, outcome):
+            scored = super()._scored(outcome)
+            drop = max(scored.entry.val_drop, 1.8 * (outcome.saving > 0.5))
+            return replace(scored, entry=scored.entry.having(val_drop=drop, cautious_drop=drop))
+
+    log = Plateau(1.4, ladder=LADDER, size_slope=30).log()
+    follow_schedule(log, 600, replace(FOR_REWRITES, aggressive=False))
+    first, *later = log.taken("cut", "train")
+    deepened, *rounds = takewhile(lambda line: line.start.pruned and not log.passes(line.start), later)
+    assert rounds[0].start.saving == deepened.outcomes[0].saving
+    assert rounds[-1].start.saving == first.outcomes[0].saving and log.passes(rounds[-1].outcomes[0])
 
 
 def test_spare_accuracy_is_spent_on_a_smaller_input_even_in_the_fronts_time():

@@ -17,7 +17,7 @@ from edgesel.graph.plan import Plan
 from edgesel.graph.space import Capture, Size, Space
 from edgesel.recovery.confidence import as_confident
 from edgesel.recovery.distillation import Recipe, distil_for_seconds
-from edgesel.recovery.features import kept_features, needs_features
+from edgesel.recovery.features import kept_features
 
 
 @dataclass(frozen=True)
@@ -80,9 +80,8 @@ class Builder:
         if isinstance(network, Parent):
             network = network.repaired(self.space, teacher, request.plan)
         if request.seconds > 0:
-            channels, features = self.space.channels, None
-            if teacher.head and needs_features(channels, request.plan, network):
-                features = kept_features(channels, teacher.head, request.plan)
+            head, channels = teacher.head, self.space.channels
+            features = kept_features(channels, head, request.plan) if head else None
             trained = distil_for_seconds(network, teacher, request.recipe, request.seconds, features)
             if all(weight.isfinite().all() for weight in trained.parameters()):
                 return trained

@@ -17,7 +17,6 @@ from edgesel.graph.plan import Plan
 from edgesel.training.tasks import OfLogits, Task
 
 WEIGHT = 3.0  # of the squared error, as a share of the features' variance
-LEAST_CUT = 0.25  # of the parameters, or of the smooth activations
 MOST = 8192  # more would leave room to remember only a few views
 
 
@@ -30,12 +29,6 @@ def feature_head(original: Network, task: Task) -> Node | None:
     by_image = len(read) == len(original.examples[original.graph.inputs[0].name])
     mixes_channels = read.ndim == weight.ndim and weight.shape[1:].numel() == read.shape[1]
     return head if by_image and mixes_channels and read.shape[1] <= MOST else None
-
-
-def needs_features(channels: Channels, plan: Plan, network: Network) -> bool:
-    """After a light cut there is little to restore, and they only hold back what the labels could teach."""
-    rectified = len(plan.rectified) / max(len(channels.activations), 1)
-    return max(1 - network.size / channels.network.size, rectified) >= LEAST_CUT
 
 
 def kept_features(channels: Channels, head: Node, plan: Plan) -> np.ndarray:

@@ -29,6 +29,7 @@ LEAST_VIEWS, MOST_VIEWS, MOST_BYTES = 256, 400_000, 400_000_000
 MOST_UNREADABLE = 20  # more than a few damaged files: the disk or the copy is at fault
 SAMPLE_VALUES = 50_000_000
 JUDGED_VALUES = 30_000_000  # of input; about 200 images at 224 px
+FITTED_ERRORS = 0.5  # on train, as a share of those on val
 MIRROR_AGREEMENT = 0.85  # below this, mirroring changes what the images show
 UPEND_AGREEMENT = 0.97  # photos of things survive it fairly well, but only textures are really seen that way
 
@@ -104,6 +105,15 @@ class TeacherCache:
             self.made < LEAST_VIEWS or clock.now() < deadline
         ):
             self._fresh(batch_size_for(self.original))
+
+    def has_more_to_learn(self, val_score: float) -> bool:
+        """Whether the original errs on train nearly as on val, as one that was not fitted to it does."""
+        views = np.arange(min(self.made, self.room, len(self.pool)))
+        if not (isinstance(self.task, Classes) and self.task.is_plain_accuracy and len(views)):
+            return False
+        predicted = self.task.logits(self._recall(views)[1][0]).argmax(1).numpy()
+        errors = np.mean(predicted != self.split.truth(self.pool[views], None))
+        return bool(100 * errors > FITTED_ERRORS * (100 - val_score))
 
     def stream(self, preprocessing: Preprocessing | None, size: int) -> Iterator[Batch]:
         while True:

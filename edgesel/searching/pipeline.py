@@ -213,8 +213,10 @@ class Search:
         proposer = Proposer(self.latency, target, goal, precisions, settings)
         ladder = [space.shrinkage(size) for size in space.ladder]
         resizable = goal.minimize == "latency" and len(space.sizes(most=2)) > 1
+        # Features would hold a child to the original, where the labels could take it further.
+        matching = not teacher.has_more_to_learn(run.entries[ORIGINAL].val_accuracy or 0)
         steps = RealSteps(
-            builder, executor, proposer, recorder, ladder if resizable else ladder[:1], deadline
+            builder, executor, proposer, recorder, ladder if resizable else ladder[:1], deadline, matching
         )
         recipe = max(2 if len(teacher.split) >= settings.plenty_of_images else 1, settings.least_recipe)
 

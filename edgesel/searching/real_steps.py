@@ -34,6 +34,7 @@ class RealSteps:
     recorder: Recorder
     ladder: Sequence[float]
     deadline: float
+    matching_features: bool
     _measured: tuple[str, Sensitivity, float] | None = None  # the last parent's, with its seconds an image
 
     @property
@@ -141,7 +142,8 @@ class RealSteps:
     ) -> list[Outcome | None]:
         space = self.builder.space
         captures = {size: space.captured(size) for size in {held.size, *(plan.size for plan, _ in tries)}}
-        recipes = [replace(each, rate_with_features=None) for each in RECIPES] if start.retrained else RECIPES
+        matching = self.matching_features and not start.retrained
+        recipes = RECIPES if matching else [replace(each, rate_with_features=None) for each in RECIPES]
         requests = [Request(source, plan, recipes[recipe], seconds, captures) for plan, recipe in tries]
 
         def outcome(result: Candidate | Failure, recipe: int) -> Outcome | None:

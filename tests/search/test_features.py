@@ -1,5 +1,7 @@
 """Recovery that also matches what the original's last layer reads."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -12,9 +14,9 @@ from edgesel.recovery.features import (
     feature_head,
     feature_loss,
     kept_features,
-    needs_features,
     run_with_features,
 )
+from edgesel.recovery.teacher import TeacherCache
 from tests.parts import unit
 
 
@@ -47,13 +49,13 @@ def test_matching_features_brings_them_closer_than_scores_alone_do(job, sensitiv
     assert matched < 0.9 * alone
 
 
-def test_only_a_deep_cut_needs_features(job, sensitivity):
-    def needs(removed):
-        widths = [max(1, len(group) - removed) for group in job.channels.groups]
-        plan = job.channels.plan(sensitivity.keeping(widths, ["magnitude"] * len(widths)))
-        return needs_features(job.channels, plan, job.space.build(plan))
-
-    assert needs(24) and not needs(1)
+@pytest.mark.parametrize(("val_score", "expected"), [(97, True), (90, True), (60, False)])
+def test_an_original_that_errs_on_train_as_on_val_has_more_to_learn(job, val_score, expected):
+    train = job.data.train
+    labels = np.where(np.arange(len(train)) % 10, train.labels, (train.labels + 1) % 3)
+    teacher = TeacherCache(job.original, job.task, replace(train, labels=labels), 0)
+    teacher.prepare(0)
+    assert teacher.has_more_to_learn(val_score) == expected
 
 
 @pytest.mark.parametrize(

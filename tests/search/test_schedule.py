@@ -86,7 +86,8 @@ def test_spare_accuracy_is_spent_on_a_smaller_input_even_in_the_fronts_time():
     log = Script(ladder=LADDER, size_slope=2).log()
     (child,) = log.cut(log.incumbent, Cut(0.3, 480, [1]))
     log.record(child)
-    assert (goal := Phase(log, Settings(), deadline=530, budget=530, before_front=True)).left < 0
+    goal = Phase(log, Settings(), deadline=530, budget=530, before_front=True)
+    assert goal.left < 0
     cut_to_the_limit(goal)
     assert log.incumbent.pruned and log.incumbent.shrinkage > 0.3
 

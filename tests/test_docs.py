@@ -1,4 +1,4 @@
-"""edgesel's commands in the docs run, and links lead somewhere."""
+"""edgesel's and Ultralytics' commands in the docs run, and links lead somewhere."""
 
 import re
 import shlex

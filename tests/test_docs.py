@@ -94,7 +94,7 @@ def test_a_pages_commands_run_in_turn(page, earlier_work, request, tmp_path, mon
         assert outcome.exit_code == 0, f"{shlex.join(words)}: {outcome.output}"
     for line in re.findall(r"^yolo .*", page.read_text(), re.M):
         Image.fromarray(drawn_boxes.draw(1, 5)[0][0]).save("photo.jpg")
-        request.getfixturevalue("ultralytics").cfg.entrypoint(f"{line} project={tmp_path}")
+        request.getfixturevalue("ultralytics").cfg.entrypoint(f"{line} save=True project={tmp_path}")
         assert (tmp_path / "predict/photo.jpg").exists()
 
 

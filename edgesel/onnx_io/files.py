@@ -1,6 +1,7 @@
 """The last steps between a model and the file that ships."""
 
 import math
+from typing import Any
 
 import numpy as np
 import onnx
@@ -22,8 +23,9 @@ def labelled(model: onnx.ModelProto, card: ModelCard) -> onnx.ModelProto:
     return model
 
 
-def attributes(node: onnx.NodeProto) -> dict:
-    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+def settings_of(node: onnx.NodeProto) -> dict[str, Any]:
+    values = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    return {name: value.decode() if isinstance(value, bytes) else value for name, value in values.items()}
 
 
 def rename(graph: onnx.GraphProto, names: dict[str, str]) -> None:

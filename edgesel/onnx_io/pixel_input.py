@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from edgesel.core.preprocessing import Preprocessing
-from edgesel.onnx_io.files import attributes
+from edgesel.onnx_io.files import settings_of
 
 LUMA = (0.299, 0.587, 0.114)
 
@@ -66,8 +66,8 @@ def _by_channel(values: ArrayLike) -> np.ndarray:
 
 
 def _pads(layer: NodeProto) -> bool:
-    settings = attributes(layer)
-    return any(settings.get("pads", ())) or settings.get("auto_pad", b"").startswith(b"SAME")
+    settings = settings_of(layer)
+    return any(settings.get("pads", ())) or settings.get("auto_pad", "").startswith("SAME")
 
 
 def _first_layers(graph: onnx.GraphProto, name: str) -> list[NodeProto]:
@@ -75,7 +75,7 @@ def _first_layers(graph: onnx.GraphProto, name: str) -> list[NodeProto]:
     stored = {tensor.name for tensor in graph.initializer}
     readers = [node for node in graph.node if name in node.input]
     plain = all(
-        node.op_type == "Conv" and attributes(node).get("group", 1) == 1 and stored >= set(node.input[1:])
+        node.op_type == "Conv" and settings_of(node).get("group", 1) == 1 and stored >= set(node.input[1:])
         for node in readers
     )
     return readers if plain else []

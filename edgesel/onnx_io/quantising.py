@@ -9,7 +9,7 @@ from onnx import NodeProto, numpy_helper
 
 from edgesel.onnx_io.calibration import Calibration, Ranges
 from edgesel.onnx_io.draft import Draft
-from edgesel.onnx_io.files import attributes
+from edgesel.onnx_io.files import settings_of
 from edgesel.onnx_io.rounding import balanced, mean_shift
 
 # x86 without VNNI adds pairs of products in 16 bits: 2 * 255 * 64 fits, and 2 * 255 * 127 does not.
@@ -196,7 +196,7 @@ class Rewriter:
 
     def layer(self, node: NodeProto) -> None:
         weight, *bias = (self.found.constants[name] for name in node.input[1:])
-        settings = attributes(node)
+        settings = settings_of(node)
         if weight.ndim == 4 and weight.shape[1] == RGB and settings.get("group", 1) == 1:
             # The fast integer kernels read channels in fours, which halves the time of a first layer.
             weight, grid = np.pad(weight, ((0, 0), (0, 1), (0, 0), (0, 0))), self.read(node.input[0])[1]
@@ -305,4 +305,4 @@ class TensorRtRewriter(Rewriter):
 
 
 def _output_axis(node: NodeProto) -> int:
-    return int(node.op_type != "Conv" and not attributes(node).get("transB"))
+    return int(node.op_type != "Conv" and not settings_of(node).get("transB"))

@@ -49,8 +49,7 @@ def test_flaws_at_the_edge_are_not_cropped_away(tmp_path):
     entries = open_run(result).entries.values()
     assert any(entry.input_size != result.original.input_size for entry in entries)
     assert not any(entry.window for entry in entries)
-    # A crop finds none. Fourteen images cannot prove the limit itself: with 80%, all are right once in 23.
-    assert sparks_found(result, tmp_path, at_edge=True) > 80
+    assert sparks_found(result, tmp_path, at_edge=True) > 95
 
 
 def test_views_of_a_flaw_at_the_edge_often_keep_it_there_and_never_repeat_the_image():

@@ -15,8 +15,9 @@ from torch import Tensor, nn
 from edgesel.core.errors import InputError
 from edgesel.core.preprocessing import ModelCard
 from edgesel.data.classes import listed
+from edgesel.onnx_io.files import settings_of
 from edgesel.onnx_io.importing.operators import OPERATORS, Call, Images
-from edgesel.onnx_io.importing.rewriting import needed, settings_of, with_activations, with_scales_folded
+from edgesel.onnx_io.importing.rewriting import needed, with_activations, with_scales_folded
 
 TRAINED = {"Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu"}
 TRAINED |= {f"{kind}Normalization" for kind in ("Batch", "Instance", "Group", "Layer")}

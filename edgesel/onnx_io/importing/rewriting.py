@@ -2,18 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper
 
+from edgesel.onnx_io.files import settings_of
+
 GATED = {"Sigmoid": "Swish", "HardSigmoid": "HardSwish"}
-
-
-def settings_of(node: onnx.NodeProto) -> dict[str, Any]:
-    values = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-    return {name: value.decode() if isinstance(value, bytes) else value for name, value in values.items()}
 
 
 def with_activations(nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:

@@ -205,7 +205,7 @@ class Peer:
             optimizer.step()
         return True
 
-    def passes(self, share, scale, isomorphic, rate, portion):
+    def passes(self, share, scale, isomorphic, rate, portion, suffix=""):
         side, left = 4 * round(self.side * scale / 4), self.deadline - time.monotonic()
         if left < 0.05 * self.seconds:
             return False
@@ -217,18 +217,27 @@ class Peer:
         if not self.distil(student, side, rate, min(left, portion * self.seconds)):
             return False
         student = student.to(memory_format=torch.contiguous_format)
-        return self.score_both(self.export(student, f"pruned-{share:.0%}-{side}", side), side) <= 1
+        return self.score_both(self.export(student, f"pruned-{share:.0%}-{side}{suffix}", side), side) <= 1
 
-    def tuned_resolutions(self):
-        """Distillation alone, from the largest size that failed without it, for as long as it helps."""
+    def sides_that_failed(self):
         passed = [
             each["side"]
             for each in self.tries
             if self.tries[0]["val_accuracy"] - each["val_accuracy"] <= 1 + 1e-6
         ]
-        for side in self.sides():
-            if side < min(passed) and not self.passes(0, side / self.side, False, *TUNING):
+        return [side for side in self.sides() if side < min(passed)]
+
+    def tuned_resolutions(self):
+        """Distillation alone, from the largest size that failed without it, for as long as it helps."""
+        for side in self.sides_that_failed():
+            if not self.passes(0, side / self.side, False, *TUNING):
                 return
+
+    def longer_tuning(self):
+        """Whatever time is left goes to the largest size that still fails."""
+        portion = (self.deadline - time.monotonic()) / self.seconds
+        if portion > TUNING[1] and (sides := self.sides_that_failed()):
+            self.passes(0, sides[0] / self.side, False, TUNING[0], portion, "-longer")
 
     def torch_pruning(self):
         first_to_pass = next((cut for cut in CUTS if self.passes(*cut)), None)  # every later cut is slower
@@ -247,5 +256,6 @@ def peer_tries(model, data, folder: Path, seconds):
         peer.teach()
         peer.torch_pruning()
         peer.tuned_resolutions()
+        peer.longer_tuning()
         kept.write_text(json.dumps(peer.tries))
     return json.loads(kept.read_text())

@@ -62,11 +62,8 @@ def _descend(phase: Phase) -> None:
             untrained, saving, shrunk = log.record(child), saving * further, 0
             continue
         # If a deepened cut fails, the one that it came from is still a better bet than a new one.
-        for each in [child, untrained] if untrained and child is not untrained else [child]:
-            child = recovered(phase, each, 1.7 * share if saving > 1.5 * settings.least_cut else 1)
-            child = log.record(child, retune=log.passes(child) and phase.affords(10, child))
-            if log.passes(child):
-                break
+        tries = [child, untrained] if untrained and child is not untrained else [child]
+        child = _first_to_recover(phase, tries, 1.7 * share if saving > 1.5 * settings.least_cut else 1)
         untrained, shrunk = None, 0
         if log.passes(child):  # the less of the time it took, the deeper the next cut can be
             saving *= np.clip(0.35 * math.log(1 + max(phase.left, 0) / child.trained), 0.5, 1.6)
@@ -75,6 +72,17 @@ def _descend(phase: Phase) -> None:
             fit_size(phase, child)
         # A smaller input shines in a trial, so after failing it would win the next one too.
         resize = log.passes(child) or child.shrinkage == parent.shrinkage
+
+
+def _first_to_recover(phase: Phase, children: list[Outcome], share: float) -> Outcome:
+    """Or else the last of them. Each that is trained is recorded."""
+    log = phase.log
+    for each in children:
+        child = recovered(phase, each, share)
+        child = log.record(child, retune=log.passes(child) and phase.affords(10, child))
+        if log.passes(child):
+            break
+    return child
 
 
 def _room_to_deepen(phase: Phase, parent: Outcome, child: Outcome, share: float) -> float:

@@ -35,7 +35,7 @@ from edgesel.searching.log import Log
 from edgesel.searching.real_steps import RealSteps
 from edgesel.searching.recorder import Recorder
 from edgesel.searching.schedule import follow_schedule
-from edgesel.searching.settings import FOR_DETECTORS, FOR_REWRITES, Settings
+from edgesel.searching.settings import FOR_DETECTORS, FOR_REWRITES, Settings, with_features
 from edgesel.searching.slow_loads import SlowLoads
 from edgesel.searching.steps import Outcome
 from edgesel.targets.target import Target
@@ -214,7 +214,9 @@ class Search:
         ladder = [space.shrinkage(size) for size in space.ladder]
         resizable = goal.minimize == "latency" and len(space.sizes(most=2)) > 1
         # Features would hold a child to the original, where the labels could take it further.
-        matching = not teacher.has_more_to_learn(run.entries[ORIGINAL].val_accuracy or 0)
+        matching = bool(teacher.head) and not teacher.has_more_to_learn(
+            run.entries[ORIGINAL].val_accuracy or 0
+        )
         steps = RealSteps(
             builder, executor, proposer, recorder, ladder if resizable else ladder[:1], deadline, matching
         )
@@ -237,7 +239,7 @@ class Search:
 
         recorded = list(map(outcome, run.entries.values()))
         log = Log(steps, recorded, run.constraint, goal.minimize, list(precisions), clock.now, overhead)
-        follow_schedule(log, deadline, settings)
+        follow_schedule(log, deadline, with_features(settings) if matching else settings)
 
     def _score_on(self, test: Split) -> None:
         """The choice is already saved. The rest of the front is scored for as long as the budget lasts."""

@@ -11,6 +11,8 @@ from edgesel.recovery.distillation import RECIPES
 from edgesel.searching.phase import Phase
 from edgesel.searching.steps import Outcome
 
+TELLING = 2.0  # times the limit
+
 
 def recovered(phase: Phase, child: Outcome, share: float) -> Outcome:
     """Training rounds, each as long as the limit seems to need, within a share of the time left."""
@@ -77,12 +79,16 @@ def _excess(phase: Phase, child: Outcome) -> float:
 
 
 def _decay(phase: Phase, child: Outcome) -> float:
-    """As measured by the training rounds so far, the latest counting most."""
+    """As measured by the training rounds so far, the latest counting most.
+
+    A round that began near the limit shows mostly the noise of its two scores, and counts for less.
+    """
     decay = phase.settings.first_decay
     for line in phase.log.taken("train"):
         if line.outcomes and line.start.trained and line.start.retrained == child.retrained:
             after = min(line.outcomes, key=phase.log.drop)
             fall = max(0, math.log(_excess(phase, line.start) / _excess(phase, after)))
             seen = fall / math.log(after.trained / line.start.trained)
-            decay = float(np.clip((decay + seen) / 2, *phase.settings.decay_range))
+            weight = min(_excess(phase, line.start) / max(TELLING * phase.log.limit, 0.01), 1) / 2
+            decay = float(np.clip(decay + weight * (seen - decay), *phase.settings.decay_range))
     return decay

@@ -1,6 +1,6 @@
 """The constants that steer a search. A saving is the logarithm of how many times less a model costs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import log
 
 
@@ -101,3 +101,14 @@ FOR_DETECTORS = Settings(
     kept_round=1.25,
     least_recipe=2,
 )
+
+
+def with_features(settings: Settings) -> Settings:
+    """With them, one long round mends far more than a trial suggests. So cuts are fewer and deeper."""
+    return replace(
+        settings,
+        first_saving=settings.first_saving + log(1.2),
+        first_decay=0.55,
+        decay_range=(0.4, 1.0),
+        rivals_share=settings.rivals_share / 2,
+    )

@@ -10,6 +10,7 @@ import pytest
 from edgesel.searching.accuracy_goal import cut_to_the_limit
 from edgesel.searching.front_filling import fill_front
 from edgesel.searching.phase import Phase
+from edgesel.searching.recovery import recoverable_drop
 from edgesel.searching.schedule import follow_schedule
 from edgesel.searching.settings import FOR_REWRITES, Settings
 from edgesel.searching.steps import Cut
@@ -80,6 +81,16 @@ def test_a_deepened_cut_that_training_does_not_mend_gives_way_to_its_parent():
     deepened, *rounds = takewhile(lambda line: line.start.pruned and not log.passes(line.start), later)
     assert rounds[0].start.saving == deepened.outcomes[0].saving
     assert rounds[-1].start.saving == first.outcomes[0].saving and log.passes(rounds[-1].outcomes[0])
+
+
+def test_a_lucky_round_near_the_limit_promises_less_than_the_same_fall_from_far_above_it():
+    def promised(saving):
+        log = Script(decay=0.9).log()
+        (child,) = log.cut(log.incumbent, Cut(saving, 4, [1]))
+        log.train(child, 12, [1])
+        return recoverable_drop(Phase(log, Settings(), deadline=600, budget=600), child, 100)
+
+    assert promised(1.2) < 0.8 * promised(4)
 
 
 def test_spare_accuracy_is_spent_on_a_smaller_input_even_in_the_fronts_time():

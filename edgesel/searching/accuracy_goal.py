@@ -22,7 +22,10 @@ MOST_SHRUNK = 2  # times that a cut is made smaller before it is trained anyway
 def cut_to_the_limit(phase: Phase) -> None:
     log = phase.log
     if not log.lines:
-        fit_size(phase, log.incumbent, phase.settings.least_first_shrinkage * phase.affords(8, log.incumbent))
+        first, original = log.incumbent, log.parents[0]
+        fit_size(phase, first, least := phase.settings.least_first_shrinkage * phase.affords(8, first))
+        if first is not original:  # INT8 may spend accuracy that a smaller input would turn into more speed
+            fit_size(phase, original, least + log.incumbent.saving)
         if phase.settings.aggressive and not log.incumbent.pruned:
             try_aggressive_cuts(phase)
     _descend(phase)

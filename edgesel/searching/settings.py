@@ -111,4 +111,6 @@ def with_features(settings: Settings) -> Settings:
         first_decay=0.55,
         decay_range=(0.4, 1.0),
         rivals_share=settings.rivals_share / 2,
+        kept_round=settings.clearly,  # a short round often seems to hurt, at the rate that a long one needs
+        least_recipe=1,
     )

@@ -93,6 +93,18 @@ def test_a_lucky_round_near_the_limit_promises_less_than_the_same_fall_from_far_
     assert promised(1.2) < 0.8 * promised(4)
 
 
+@pytest.mark.parametrize(("saving", "precision"), [(0.1, "fp32"), (0.7, "int8")])
+def test_the_float_original_is_resized_where_int8_gains_little_and_spends_the_limit(saving, precision):
+    script = Script(1.001, ladder=LADDER, size_slope=1.5)
+    log = script.log()
+    log.precisions.append("int8")
+    (original,) = log.recorded
+    entry = original.entry.having(id="original-int8", precision="int8", val_drop=0.99, cautious_drop=0.99)
+    log.recorded.append(replace(original, entry=entry, saving=saving))
+    cut_to_the_limit(Phase(log, Settings(aggressive=False), deadline=100, budget=600))
+    assert log.incumbent.entry.precision == precision and log.incumbent.saving >= 0.5
+
+
 def test_spare_accuracy_is_spent_on_a_smaller_input_even_in_the_fronts_time():
     log = Script(ladder=LADDER, size_slope=2).log()
     (child,) = log.cut(log.incumbent, Cut(0.3, 480, [1]))

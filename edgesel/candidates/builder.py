@@ -18,6 +18,7 @@ from edgesel.graph.space import Capture, Size, Space
 from edgesel.recovery.confidence import as_confident
 from edgesel.recovery.distillation import Recipe, distil_for_seconds
 from edgesel.recovery.features import kept_features
+from edgesel.training.memory import release_freed_memory
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ class Builder:
         return [self.build(request.within(deadline)) for request in requests]
 
     def build(self, request: Request) -> Candidate | Failure:
+        release_freed_memory()
         try:
             network = self._recovered(request)
             model = self.converter.convert(simpler := merged(network), request.plan)

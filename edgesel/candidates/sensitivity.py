@@ -19,12 +19,14 @@ from edgesel.recovery.low_rank import rank_costs
 from edgesel.recovery.teacher import TeacherCache, in_batches
 from edgesel.training.depthwise import FastDepthwise
 from edgesel.training.devices import with_smaller_batches
+from edgesel.training.memory import release_freed_memory
 
 
 class Sensitivity:
     def __init__(
         self, space: Space, network: Network, plan: Plan, teacher: TeacherCache, images: int
     ) -> None:
+        release_freed_memory()
         network = joined(network, plan.ranks)
         self.space, self.network, self.plan, self.teacher = space, network, plan, teacher
         self.channels = space.at(plan.size)

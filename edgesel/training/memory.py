@@ -24,4 +24,10 @@ def reusing_memory() -> Iterator[None]:
     finally:
         for option, value in AFTERWARDS.items():
             libc.mallopt(option, value)
-        libc.malloc_trim(0)
+        release_freed_memory()
+
+
+def release_freed_memory() -> None:
+    """Tensors of other sizes cannot reuse all of it, so it would add up over a search."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

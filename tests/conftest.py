@@ -5,6 +5,15 @@ import torch
 from PIL import Image
 
 pytest_plugins = ["tests.clock", "tests.standins", "tests.shapes", "tests.parts", "tests.drawn_boxes"]
+THREADS = torch.get_num_threads()
+
+
+@pytest.fixture(autouse=True)
+def same_threads():
+    """Ultralytics gives PyTorch a thread for every core, and then the workers spin on each other."""
+    torch.set_num_threads(THREADS)
+    yield
+    torch.set_num_threads(THREADS)
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ import numpy as np
 
 from edgesel.searching.aggressive_cuts import needs_its_size, try_aggressive_cuts
 from edgesel.searching.phase import Phase
-from edgesel.searching.recovery import recoverable_drop, recovered, trained
+from edgesel.searching.recovery import recoverable_drop, recovered_and_recorded, trained
 from edgesel.searching.sizing import fit_size
 from edgesel.searching.steps import Outcome
 from edgesel.searching.trials import best_trial
@@ -79,11 +79,8 @@ def _descend(phase: Phase) -> None:
 
 def _first_to_recover(phase: Phase, children: list[Outcome], share: float) -> Outcome:
     """Or else the last of them. Each that is trained is recorded."""
-    log = phase.log
     for each in children:
-        child = recovered(phase, each, share)
-        child = log.record(child, retune=log.passes(child) and phase.affords(10, child))
-        if log.passes(child):
+        if phase.log.passes(child := recovered_and_recorded(phase, each, share)):
             break
     return child
 

@@ -1,7 +1,7 @@
 """Cuts of several times at once. An easy task bears them, and light cuts would never get that far."""
 
 from edgesel.searching.phase import Phase
-from edgesel.searching.recovery import recovered
+from edgesel.searching.recovery import recovered_and_recorded
 from edgesel.searching.sizing import fit_size
 from edgesel.searching.steps import Cut, Outcome
 
@@ -63,8 +63,7 @@ def _adopted(phase: Phase, parent: Outcome, child: Outcome) -> bool:
         or (not slow and _erased(phase, [child]))
     ):
         return False
-    child = recovered(phase, child, settings.first_try_share)
-    child = log.record(child, retune=log.passes(child) and phase.affords(10, child))
+    child = recovered_and_recorded(phase, child, settings.first_try_share)
     if not log.passes(child):
         fit_size(phase, child)
     return log.incumbent.retrained

@@ -44,6 +44,11 @@ def recovered(phase: Phase, child: Outcome, share: float) -> Outcome:
     return child
 
 
+def recovered_and_recorded(phase: Phase, child: Outcome, share: float) -> Outcome:
+    child = recovered(phase, child, share)
+    return phase.log.record(child, retune=phase.log.passes(child) and phase.affords(10, child))
+
+
 def trained(phase: Phase, child: Outcome, seconds: float, recipes: Sequence[int] = ()) -> Outcome:
     """One training round, undone if it hurts. Spare workers try the neighbouring recipes."""
     log = phase.log

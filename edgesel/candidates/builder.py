@@ -28,6 +28,7 @@ class Request:
     recipe: Recipe
     seconds: float  # of training
     captures: dict[Size, Capture]  # at the sizes involved, since a worker does not have the user's model
+    rounded: bool = False  # whether it trains through INT8's rounding
 
     def within(self, deadline: float) -> Request:
         return replace(self, seconds=max(0, min(self.seconds, deadline - clock.now())))
@@ -84,7 +85,8 @@ class Builder:
         if request.seconds > 0:
             head, channels = teacher.head, self.space.channels
             features = kept_features(channels, head, request.plan) if head else None
-            trained = distil_for_seconds(network, teacher, request.recipe, request.seconds, features)
+            grids = self.converter.grids(network, request.plan) if request.rounded else {}
+            trained = distil_for_seconds(network, teacher, request.recipe, request.seconds, features, grids)
             if all(weight.isfinite().all() for weight in trained.parameters()):
                 return trained
         return as_confident(network, teacher)

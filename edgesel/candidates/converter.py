@@ -8,11 +8,13 @@ import torch
 
 from edgesel.graph.network import Network
 from edgesel.graph.plan import Plan
-from edgesel.onnx_io.calibration import calibrate
+from edgesel.onnx_io.calibration import Calibration, calibrate
 from edgesel.onnx_io.files import at_precision
 from edgesel.onnx_io.parity import verified_onnx
 from edgesel.onnx_io.quantising import FLOAT_LAYERS, Quantiser
 from edgesel.onnx_io.running import Runtime
+from edgesel.onnx_io.writing import with_tensor_names
+from edgesel.recovery.rounding import Grids
 from edgesel.recovery.teacher import TeacherCache, images_to_judge, sample_size
 
 CALIBRATION_IMAGES = 48  # usual ones, and as many of rare classes
@@ -48,14 +50,24 @@ class Converter:
         most = max(WORTH_TIME * errors.min(), NEGLIGIBLE * unrelated, errors.min())
         return {counts[at]: variants[at] for at in np.flatnonzero(~(errors > most))}
 
+    def grids(self, network: Network, plan: Plan) -> Grids:
+        """How its INT8 model would round each node's result."""
+        model, names = with_tensor_names(network)
+        quantiser, calibration = self._calibrated(network, model)
+        grids = quantiser.grids(calibration, plan.float_layers)
+        return {node: grids[name] for node, name in names.items() if isinstance(name, str) and name in grids}
+
     def _examples(self, network: Network) -> list[list[np.ndarray]]:
         """Usual images, and then rare ones."""
         images = self.teacher.arrays(np.append(self.usual, self.rare), network.card.preprocessing)
         return [[x[index : index + 1] for x in images] for index in range(len(images[0]))]
 
+    def _calibrated(self, network: Network, model: onnx.ModelProto) -> tuple[Quantiser, Calibration]:
+        quantiser = Quantiser(model, self.symmetric)
+        return quantiser, calibrate(model, quantiser.activations(), self._examples(network), len(self.rare))
+
     def _quantised(
         self, network: Network, model: onnx.ModelProto, counts: Sequence[int]
     ) -> list[onnx.ModelProto]:
-        quantiser = Quantiser(model, self.symmetric)
-        ranges = calibrate(model, quantiser.activations(), self._examples(network), len(self.rare))
+        quantiser, ranges = self._calibrated(network, model)
         return [at_precision(quantiser.quantise(ranges, count), network.card, "int8") for count in counts]

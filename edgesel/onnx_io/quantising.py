@@ -72,6 +72,13 @@ class Quantiser:
             self.rewriter(self, Calibration(asked), float_layers, weights=False).run()
         return list(asked)
 
+    def grids(self, calibration: Calibration, float_layers: int) -> dict[str, tuple[float, int, int]]:
+        """For each tensor that is rounded: its step, and the fewest and most steps from zero."""
+        rewriter = self.rewriter(self, calibration, float_layers, weights=False)
+        rewriter.run()
+        least, most = rewriter.span
+        return {name: (g.scale, least - g.zero, most - g.zero) for name, (_, g) in rewriter.rounded.items()}
+
     def quantise(self, calibration: Calibration, float_layers: int = 0) -> onnx.ModelProto:
         """`float_layers` leaves the first few in float: they are the sensitive ones in small networks."""
         return (
@@ -83,6 +90,8 @@ class Quantiser:
 
 class Rewriter:
     """For CPUs: uint8 activations, rounded after every operator that has an integer kernel."""
+
+    span = 0, 255
 
     def __init__(
         self, found: Quantiser, calibration: Calibration, float_layers: int, weights: bool = True
@@ -257,6 +266,8 @@ class TensorRtRewriter(Rewriter):
 
     TensorRT fuses all between a layer and the next rounding: its bias, a residual Add, SiLU.
     """
+
+    span = -128, 127
 
     def run(self) -> Draft:
         last_layer: dict[str, int] = defaultdict(lambda: -1)  # the latest integer layer behind a tensor

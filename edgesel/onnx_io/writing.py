@@ -21,19 +21,24 @@ BATCH = "batch"
 
 def write_onnx(network: Network) -> onnx.ModelProto:
     """In fp32, for any batch size, at the oldest opset that has all its operators."""
+    return with_tensor_names(network)[0]
+
+
+def with_tensor_names(network: Network) -> tuple[onnx.ModelProto, dict[str, Any]]:
+    """The model, and what it calls each node's result."""
     size = sum(weight.nbytes for weight in network.weights.values())
     if size > LARGEST_MODEL:
         raise InputError(
             f"The model's weights take {size / 1e9:.1f} GB, and an ONNX file holds 2 GB. Use a smaller model."
         )
     try:
-        model = _write(network, PORTABLE_OPSET)
+        model, names = _write(network, PORTABLE_OPSET)
     except NeedsNewerOpset:
-        model = _write(network, EXPORTER_OPSET)
-    return labelled(model, network.card)
+        model, names = _write(network, EXPORTER_OPSET)
+    return labelled(model, network.card), names
 
 
-def _write(network: Network, opset: int) -> onnx.ModelProto:
+def _write(network: Network, opset: int) -> tuple[onnx.ModelProto, dict[str, Any]]:
     graph, examples, draft = network.graph, network.examples, Draft(opset)
     names: dict[str, Any] = {given.name: given.name for given in graph.inputs}
     names |= {
@@ -68,7 +73,7 @@ def _write(network: Network, opset: int) -> onnx.ModelProto:
     for name, label, shape in zip(graph.results, labels, _output_shapes(network), strict=True):
         draft.nodes.append(helper.make_node("Identity", [names[name]], [label], draft.name()))
         outputs.append(_described(label, examples[name].dtype, shape))
-    return draft.model(inputs, outputs)
+    return draft.model(inputs, outputs), names
 
 
 def _output_names(outputs: Any, taken: set[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from edgesel.graph.nodes import leaves
 from edgesel.recovery.confidence import as_confident, scalable_head
 from edgesel.recovery.features import feature_loss, run_with_features
 from edgesel.recovery.repair import output_moments
+from edgesel.recovery.rounding import Grids, rounding
 from edgesel.recovery.teacher import Batch, TeacherCache, batch_size_for
 from edgesel.training.depthwise import FastDepthwise
 from edgesel.training.devices import fitting, with_smaller_batches
@@ -21,6 +23,7 @@ from edgesel.training.loop import descend, one_cycle
 from edgesel.training.muon import Muon
 
 BATCH_SIZE, DENSE_BATCH_SIZE = 32, 4  # a dense output is thousands of examples an image
+LEAST_BATCH_SIZE, WANTED_STEPS = 8, 80  # where time is short, more steps mend more than steadier ones
 BATCH_ACTIVATIONS = 280_000_000  # values that a step keeps for its gradients: about a gigabyte
 VECTOR_SIZE = 0.3  # of biases and gains, which often start at zero
 TEMPERING = (0.02, 3.0)
@@ -51,10 +54,12 @@ def distil(
     recipe: Recipe,
     done: Callable[[int], float],
     features: np.ndarray | None = None,
+    grids: Grids | None = None,
 ) -> Network:
     """A trained copy. `done(images seen)` says what share of the training has passed.
 
     `features` are the places of the network's among the original's, if it is to match those too.
+    With `grids`, its results are rounded as they will be in INT8.
     """
     if teacher.task.name == "boxes":  # its batches are too small for BatchNorm to pay
         recipe = Recipe(min(recipe.rate, HIGHEST_FOLDED_RATE), False)
@@ -63,7 +68,7 @@ def distil(
         recipe = Recipe(recipe.rate_with_features, recipe.batch_norm)
     else:
         features = None
-    return with_smaller_batches(lambda: _distilled(network, teacher, recipe, done, features))
+    return with_smaller_batches(lambda: _distilled(network, teacher, recipe, done, features, grids or {}))
 
 
 def _distilled(
@@ -72,6 +77,7 @@ def _distilled(
     recipe: Recipe,
     done: Callable[[int], float],
     features: np.ndarray | None,
+    grids: Grids,
 ) -> Network:
     head = None if features is None else teacher.head
     preprocessing, task = network.card.preprocessing, teacher.task
@@ -83,18 +89,13 @@ def _distilled(
         for layer in student.graph.layers:
             if layer.args.get("groups", 1) > 1 == student.weights[layer.reads[1]].shape[1]:
                 student.weights[layer.reads[1]].requires_grad_(False)
-    size = _batch_size(network)
-    stream, scale_is_free = teacher.stream(preprocessing, size), bool(scalable_head(network, task))
-
-    def batches() -> Iterator[tuple[float, Batch]]:
-        for step, batch in enumerate(stream):
-            if (share := done(step * size)) >= 1:
-                return
-            yield one_cycle(share), batch
+    most = _batch_size(network)
+    least = min(LEAST_BATCH_SIZE, most) if head else most  # without features, few images are too noisy
+    scale_is_free, call = bool(scalable_head(network, task)), rounding(grids)
 
     def loss(batch: Batch) -> Tensor:
         with FastDepthwise(), task.autocast(network.device):
-            outputs = run_with_features(student, batch.inputs, head)
+            outputs = run_with_features(student, batch.inputs, head, call)
         added: Tensor | float = 0.0
         if head and batch.features is not None:
             added = feature_loss(outputs.pop(), batch.features[:, features])
@@ -105,7 +106,7 @@ def _distilled(
     with torch.enable_grad():
         sizes: dict[Tensor, float] = {w: _typical_size(w) for w in student.parameters() if w.requires_grad}
         if not recipe.batch_norm:
-            sizes = _tempered(sizes, loss(next(stream)))
+            sizes = _tempered(sizes, loss(next(teacher.stream(preprocessing, least))))
         rates = {weight: recipe.rate * size for weight, size in sizes.items()}
         dense = [
             student.weights[layer.reads[1]] for layer in normalisable(network) if layer.args["groups"] == 1
@@ -113,8 +114,21 @@ def _distilled(
         matrices = {weight: rates.pop(weight) for weight in dense if weight in rates}
         with task.autocast(network.device):
             half = torch.is_autocast_enabled(network.device.type)
-        descend(Muon(matrices, rates, torch.bfloat16 if half else torch.float32), batches(), loss)
+        batches = _batches(partial(teacher.stream, preprocessing), least, most, done)
+        descend(Muon(matrices, rates, torch.bfloat16 if half else torch.float32), batches, loss)
     return as_confident(folded(student.eval()), teacher)
+
+
+def _batches(
+    stream: Callable[[int], Iterator[Batch]], size: int, most: int, done: Callable[[int], float]
+) -> Iterator[tuple[float, Batch]]:
+    """Each with its share of the peak rate. Their size doubles while the pace allows enough steps."""
+    batches, seen = stream(size), 0
+    while (share := done(seen)) < 1:
+        if size < most and seen > share * WANTED_STEPS * 2 * size:
+            batches = stream(size := min(2 * size, most))
+        yield one_cycle(share), next(batches)
+        seen += size
 
 
 def _batch_size(network: Network) -> int:
@@ -141,10 +155,15 @@ def _tempered(sizes: dict[Tensor, float], loss: Tensor) -> dict[Tensor, float]:
 
 
 def distil_for_seconds(
-    network: Network, teacher: TeacherCache, recipe: Recipe, seconds: float, features: np.ndarray | None
+    network: Network,
+    teacher: TeacherCache,
+    recipe: Recipe,
+    seconds: float,
+    features: np.ndarray | None,
+    grids: Grids,
 ) -> Network:
     began = clock.now()
-    return distil(network, teacher, recipe, lambda _: (clock.now() - began) / seconds, features)
+    return distil(network, teacher, recipe, lambda _: (clock.now() - began) / seconds, features, grids)
 
 
 def distil_for_epochs(network: Network, teacher: TeacherCache, epochs: int) -> Network:

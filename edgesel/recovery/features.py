@@ -11,7 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from edgesel.graph.channels import Channels
-from edgesel.graph.network import Network, execute
+from edgesel.graph.network import Call, Network, execute
 from edgesel.graph.nodes import Node
 from edgesel.graph.plan import Plan
 from edgesel.training.tasks import OfLogits, Task
@@ -39,14 +39,16 @@ def kept_features(channels: Channels, head: Node, plan: Plan) -> np.ndarray:
     return np.flatnonzero(channels.mask(plan)[tokens])
 
 
-def run_with_features(network: Network, inputs: Sequence[Tensor], head: Node | None) -> list[Tensor]:
+def run_with_features(
+    network: Network, inputs: Sequence[Tensor], head: Node | None, call: Call = execute
+) -> list[Tensor]:
     """The outputs and then, given a head, its input's mean over any positions."""
     found = []
 
     def watch(node: Node, args: dict[str, Any]) -> Any:
         if head and node.name == head.name:
             found.append(args["input"].float().reshape(*args["input"].shape[:2], -1).mean(2))
-        return execute(node, args)
+        return call(node, args)
 
     return network.run(inputs, watch) + found
 

@@ -171,8 +171,8 @@ class Search:
                 run.log(entry.having(**val_figures(evaluation), **untested))
             run.manifest.version = VERSION
 
-    def _baselines(self, recorder: Recorder) -> dict[Precision, float]:
-        """Records the original at every precision. Returns those worth searching, each with its loss."""
+    def _baselines(self, recorder: Recorder) -> tuple[list[Precision], dict[Precision, float]]:
+        """Records the original at every precision. Returns those worth searching, and each one's loss."""
         run, network, builder = self.run, self.job.original, recorder.builder
         wanted = [p for p in self.goal.precisions if p != "int8" or Quantiser(self.original).layers] or [
             "fp32"
@@ -190,40 +190,42 @@ class Search:
             entry = next(earlier, None) or recorder.record(candidate, ORIGINAL)
             losses[precision], drops[precision] = candidate.evaluation.loss, run.constraint.drop_of(entry)
         most = run.constraint.finite.max_drop + run.constraint.gain + self.settings.broken_precision
-        return {p: losses[p] for p in [p for p in wanted if drops[p] <= most] or wanted}
+        return [p for p in wanted if drops[p] <= most] or wanted, losses
 
     def _search(self, recorder: Recorder, deadline: float) -> None:
-        began, precisions = clock.now(), self._baselines(recorder)
+        began, (precisions, losses) = clock.now(), self._baselines(recorder)
         overhead = (clock.now() - began) / 2
         run, builder, space, goal = self.run, recorder.builder, self.job.space, self.goal
         settings, sizes, target = self.settings, space.spread_of_sizes, recorder.target
         if target and clock.now() < deadline:
             progress.status("timing probes")
             seconds = settings.probes_share * goal.budget
-            survey(self.latency, target, sizes(), list(precisions), seconds, settings.most_probes)
+            survey(self.latency, target, sizes(), precisions, seconds, settings.most_probes)
             cache_profile(space, self.latency.profile)
         if clock.now() >= deadline:
             return
         if (limit := run.constraint.max_latency) and target is self.target:  # a few probes prove nothing
-            refuse_impossible_time(self.latency, target, list(precisions), limit)
+            refuse_impossible_time(self.latency, target, precisions, limit)
         progress.status("filling the teacher cache")
         teacher = builder.converter.teacher
         teacher.prepare(settings.teacher_share * goal.budget)
         executor = self.cluster.given(builder) if self.cluster else builder
-        proposer = Proposer(self.latency, target, goal, precisions, settings)
+        expected = {precision: losses[precision] for precision in precisions}
+        if lossy := self.job.task.uses_labels and expected.get("int8", 0) > settings.clearly * losses["fp32"]:
+            expected["int8"] = losses["fp32"] + settings.rounding_left * (losses["int8"] - losses["fp32"])
+        proposer = Proposer(self.latency, target, goal, expected, settings)
         ladder = [space.shrinkage(size) for size in space.ladder]
         resizable = goal.minimize == "latency" and len(space.sizes(most=2)) > 1
         # Features would hold a child to the original, where the labels could take it further.
         matching = bool(teacher.head) and not teacher.has_more_to_learn(
             run.entries[ORIGINAL].val_accuracy or 0
         )
-        steps = RealSteps(
-            builder, executor, proposer, recorder, ladder if resizable else ladder[:1], deadline, matching
-        )
+        ladder = ladder if resizable else ladder[:1]
+        steps = RealSteps(builder, executor, proposer, recorder, ladder, deadline, matching, lossy)
         recipe = max(2 if len(teacher.split) >= settings.plenty_of_images else 1, settings.least_recipe)
 
         def outcome(entry: Entry) -> Outcome:
-            plan, loss = stored_plan(run, entry), precisions.get(entry.precision, 0)
+            plan, loss = stored_plan(run, entry), losses.get(entry.precision, 0)
             if entry.network != ORIGINAL and run.constraint.allows(entry):  # a resumed run may cut it
                 loss = builder.evaluator.evaluate(stored_model(run, entry)).loss
             return Outcome(
@@ -238,7 +240,7 @@ class Search:
             )
 
         recorded = list(map(outcome, run.entries.values()))
-        log = Log(steps, recorded, run.constraint, goal.minimize, list(precisions), clock.now, overhead)
+        log = Log(steps, recorded, run.constraint, goal.minimize, precisions, clock.now, overhead)
         follow_schedule(log, deadline, with_features(settings) if matching else settings)
 
     def _score_on(self, test: Split) -> None:

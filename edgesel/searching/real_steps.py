@@ -35,6 +35,7 @@ class RealSteps:
     ladder: Sequence[float]
     deadline: float
     matching_features: bool
+    lossy_int8: bool  # its rounding loses enough to be worth a quarter of the training time
     _measured: tuple[str, Sensitivity, float] | None = None  # the last parent's, with its seconds an image
 
     @property
@@ -88,13 +89,17 @@ class RealSteps:
     def record(self, outcome: Outcome, retune: bool) -> Outcome:
         candidate = outcome.candidate
         assert candidate
-        if retune and candidate.plan.precision == "int8":
+        if retune and candidate.plan.precision == "int8" and not self._rounds(candidate.plan, outcome.recipe):
             with self._forgiving():
                 tuned = self.recorder.with_best_float_layers(candidate)
                 entry = described("", tuned.merged, tuned.plan, tuned.evaluation)
                 candidate = tuned if self.recorder.run.constraint.allows(entry) else candidate
         entry = self.recorder.record(candidate)
         return replace(outcome, entry=entry, loss=candidate.evaluation.loss, candidate=None)
+
+    def _rounds(self, plan: Plan, recipe: int) -> bool:
+        """Whether it trains through INT8's rounding. With BatchNorm, its ranges would not hold."""
+        return self.lossy_int8 and plan.precision == "int8" and not RECIPES[recipe].batch_norm
 
     def _network(self, outcome: Outcome) -> tuple[Network, Plan]:
         if outcome.candidate:
@@ -144,7 +149,10 @@ class RealSteps:
         captures = {size: space.captured(size) for size in {held.size, *(plan.size for plan, _ in tries)}}
         matching = self.matching_features and not start.retrained
         recipes = RECIPES if matching else [replace(each, rate_with_features=None) for each in RECIPES]
-        requests = [Request(source, plan, recipes[recipe], seconds, captures) for plan, recipe in tries]
+        requests = [
+            Request(source, plan, recipes[recipe], seconds, captures, self._rounds(plan, recipe))
+            for plan, recipe in tries
+        ]
 
         def outcome(result: Candidate | Failure, recipe: int) -> Outcome | None:
             if isinstance(result, Failure):

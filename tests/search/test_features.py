@@ -9,6 +9,7 @@ from torch import nn
 
 from edgesel.api.opening import ModelOptions
 from edgesel.api.preparation import prepare_model
+from edgesel.graph.plan import Plan
 from edgesel.recovery.distillation import RECIPES, distil
 from edgesel.recovery.features import (
     feature_head,
@@ -47,6 +48,26 @@ def test_matching_features_brings_them_closer_than_scores_alone_do(job, sensitiv
         for given in (None, kept)
     )
     assert matched < 0.9 * alone
+
+
+@pytest.mark.parametrize(
+    ("matched", "images", "last"), [(True, 100, 8), (True, 1500, 16), (True, 3000, 32), (False, 100, 32)]
+)
+def test_a_short_recovery_with_features_takes_small_batches(job, sensitivity, matched, images, last):
+    teacher, seen = sensitivity.teacher, []
+
+    def done(count):
+        seen.append(count)
+        return count / images if len(seen) < 6 else 1
+
+    distil(
+        job.original,
+        teacher,
+        RECIPES[1],
+        done,
+        kept_features(job.channels, teacher.head, Plan()) if matched else None,
+    )
+    assert seen[-1] - seen[-2] == last
 
 
 @pytest.mark.parametrize(("val_score", "expected"), [(97, True), (90, True), (60, False)])

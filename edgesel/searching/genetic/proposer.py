@@ -38,7 +38,7 @@ class Proposer:
         precisions: dict[Precision, float],
         settings: Settings,
     ) -> None:
-        """`precisions` are those worth searching, each with the original's loss there."""
+        """`precisions` are those worth searching, each with the loss to expect of the original there."""
         self.latency, self.space, self.target, self.settings = latency, latency.space, target, settings
         self.objective = LATENCY if goal.minimize == "latency" else PARAMETERS
         self.precisions, self.criteria, self.archive = precisions, goal.criteria, Archive(settings, goal.seed)

@@ -9,7 +9,7 @@ from edgesel.searching.rewrites.rewrite import Context, Rewrite, Shapes
 
 
 class Quantisation(Rewrite):
-    """One gene. Its harm is what the original lost at that precision."""
+    """One gene. Its harm is what the original loses at that precision."""
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)

@@ -1,7 +1,8 @@
 """edgesel against the best of today's tools: one point of accuracy, the same wall time, one thread.
 
 Both sides choose on val and are scored once on test. All files are timed together, in one process.
-A peer that loses over 1.5 points on test gives way to the next fastest. Such a result of ours is marked.
+A peer that loses over 1.5 points on test gives way to the next fastest. Such a result of ours is marked,
+and its ratio is left out of the mean.
 """
 
 from pathlib import Path
@@ -53,7 +54,7 @@ def compare(name, model, data, arguments, axes):
         theirs = Path(best["file"]).stem, f"{best['speedup']:.2f}x", f"{drops[0]:.2f}"
         ratio, void = speedup / best["speedup"], " (does not count)" * bool(drops[1] > TEST_LIMIT)
         print_row(name, precisions, *theirs, f"{speedup:.2f}x", f"{drops[1]:.2f}", f"{ratio:.2f}{void}")
-        yield precisions, (*drops, np.log(ratio))
+        yield precisions, (*drops, np.nan if void else np.log(ratio))
     axes.scatter(
         [each["speedup"] for each in tries], [each["drop"] for each in tries], marker="x", label="peers"
     )
@@ -80,7 +81,7 @@ def main():
         for precisions, figures in compare(*task, arguments, axes):
             found[precisions].append(figures)
     for precisions, rows in found.items():
-        theirs, ours, log_ratio = np.mean(rows, 0)
+        theirs, ours, log_ratio = np.nanmean(rows, 0)
         print_row("mean", precisions, "", "", f"{theirs:.2f}", "", f"{ours:.2f}", f"{np.exp(log_ratio):.2f}")
     panels[0, 0].set_ylabel("points lost on val")
     panels[0, 0].legend()

@@ -1,8 +1,11 @@
 import os
+from dataclasses import replace
 
 import pytest
 import torch
 from PIL import Image
+
+from edgesel.searching import pipeline
 
 pytest_plugins = ["tests.clock", "tests.standins", "tests.shapes", "tests.parts", "tests.drawn_boxes"]
 THREADS = torch.get_num_threads()
@@ -14,6 +17,15 @@ def same_threads():
     torch.set_num_threads(THREADS)
     yield
     torch.set_num_threads(THREADS)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def few_generations():
+    """In whole searches, whose networks here have a handful of genes. NSGA-II's own tests run it in full."""
+    real = pipeline._settings_for
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pipeline, "_settings_for", lambda job: replace(real(job), generations=6))
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -71,6 +71,7 @@ class Builder:
         release_freed_memory()
         try:
             network = self._recovered(request)
+            release_freed_memory()  # onnxruntime's threads cannot reuse it
             model = self.converter.convert(simpler := merged(network), request.plan)
             return Candidate(request.plan, network, simpler, model, self.evaluator.evaluate(model))
         except Exception as error:  # the original came through all of this, so the fault is the cut's
@@ -82,6 +83,7 @@ class Builder:
             self.space.adopt(size, capture)
         if isinstance(network, Parent):
             network = network.repaired(self.space, teacher, request.plan)
+            release_freed_memory()
         if request.seconds > 0:
             head, channels = teacher.head, self.space.channels
             features = kept_features(channels, head, request.plan) if head else None

@@ -212,7 +212,7 @@ class Search:
         executor = self.cluster.given(builder) if self.cluster else builder
         expected = {precision: losses[precision] for precision in precisions}
         if lossy := self.job.task.uses_labels and expected.get("int8", 0) > settings.clearly * losses["fp32"]:
-            expected["int8"] = losses["fp32"] + settings.rounding_left * (losses["int8"] - losses["fp32"])
+            expected["int8"] = losses["fp32"]  # training through the rounding mends it sooner than any cut
         proposer = Proposer(self.latency, target, goal, expected, settings)
         ladder = [space.shrinkage(size) for size in space.ladder]
         resizable = goal.minimize == "latency" and len(space.sizes(most=2)) > 1

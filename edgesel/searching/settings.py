@@ -17,7 +17,6 @@ class Settings:
     most_probes: int = 60  # at each precision; the fit hardly improves after that
     closing_seconds: float = 1.5  # for the report
     broken_precision: float = 3.0  # points past the limit; too much to mend and then prune as well
-    rounding_left: float = 0.2  # of what INT8 adds to the loss, after training through its rounding
 
     # NSGA-II takes about a second with these, which is little beside building one candidate.
     population: int = 48

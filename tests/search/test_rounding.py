@@ -18,9 +18,14 @@ from edgesel.onnx_io.running import Runtime
 from edgesel.recovery.distillation import RECIPES
 from edgesel.recovery.rounding import rounding
 from edgesel.recovery.teacher import TeacherCache
+from edgesel.searching.steps import Cut
 from tests.shapes import draw, trained
 
 INT8 = Plan(precision="int8")
+
+
+class Enough(Exception):
+    pass
 
 
 def smooth():
@@ -85,7 +90,15 @@ def test_it_mends_what_training_in_float_cannot(teacher):
 @pytest.mark.parametrize("lossy", [False, True])
 def test_a_search_trains_through_rounding_only_where_that_loses_much(lossy, coarse, shapes, tmp_path):
     model = coarse if lossy else shapes.model
-    with patch.object(Converter, "grids", autospec=True, side_effect=Converter.grids) as grids:
-        result = edgesel.search(model, shapes.folder, precision="int8", budget=12, output=tmp_path / "run")
-    assert any(entry.parameters < result.original.parameters for entry in result.front)
+
+    def one_cut(log, *_):
+        assert log.cut(log.incumbent, Cut(0.2, 0.1, [1], resize=False))
+        raise Enough
+
+    with (
+        patch.object(Converter, "grids", autospec=True, side_effect=Converter.grids) as grids,
+        patch("edgesel.searching.pipeline.follow_schedule", one_cut),
+        pytest.raises(Enough),
+    ):
+        edgesel.search(model, shapes.folder, precision="int8", budget=10, output=tmp_path / "run")
     assert grids.called == lossy

@@ -12,6 +12,7 @@ from edgesel.runs.records import Objective
 from edgesel.searching.steps import Cut, Outcome, Steps
 
 Action = Literal["cut", "train", "resize"]
+FIRST_PLANNING = 3.0  # times a candidate's overhead, until it has been measured; models take from 2 to 4
 
 
 @dataclass(frozen=True)
@@ -75,8 +76,9 @@ class Log:
 
     def planning(self, like: Outcome) -> float:
         """The seconds to measure such a parent's sensitivity, and propose its children."""
-        line = self._nearest(like, "cut")
-        return max(0, line.overhead - line.turns * self.overhead(line.outcomes[0])) if line else 0.0
+        if not (line := self._nearest(like, "cut")):
+            return FIRST_PLANNING * self.overhead(like)
+        return max(0, line.overhead - line.turns * self.overhead(line.outcomes[0]))
 
     def _nearest(self, like: Outcome, *actions: Action) -> Line | None:
         lines = [line for line in reversed(self.taken(*actions)) if line.outcomes]

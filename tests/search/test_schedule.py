@@ -240,3 +240,11 @@ def test_an_original_that_is_fast_enough_is_chosen():
 def test_a_time_that_cannot_be_met_ends_with_the_nearest():
     log = Script(fastest=5).follow(600, math.inf, ORIGINAL_MS / 10)
     assert speedup(log.chosen) == pytest.approx(5) and not log.limits.fast_enough(log.chosen.entry)
+
+
+@pytest.mark.parametrize(("deadline", "tried"), [(25, False), (100, True)])
+def test_the_first_cut_is_not_begun_without_time_to_plan_it(deadline, tried):
+    log = Script(1.001).log()
+    log.first_overhead = 10
+    fill_front(Phase(log, Settings(), deadline, budget=120))
+    assert bool(log.taken("cut")) == tried

@@ -11,7 +11,7 @@ import numpy as np
 
 from edgesel.searching.aggressive_cuts import needs_its_size, try_aggressive_cuts
 from edgesel.searching.phase import Phase
-from edgesel.searching.recovery import recoverable_drop, recovered_and_recorded, trained
+from edgesel.searching.recovery import reach_of_a_cut, recoverable_drop, recovered_and_recorded, trained
 from edgesel.searching.sizing import fit_size
 from edgesel.searching.steps import Outcome
 from edgesel.searching.trials import best_trial
@@ -49,7 +49,7 @@ def _descend(phase: Phase) -> None:
             continue
         saving, misses = min(saving, child.saving - parent.saving), 0
         share = settings.first_try_share if phase.affords(20, child) else 1
-        reach = recoverable_drop(phase, child, share * phase.training_time(child))
+        reach = reach_of_a_cut(phase, child, share * phase.training_time(child))
         if untrained and log.drop(child) > reach:  # the deeper cut was one too many
             child = untrained
         elif (
@@ -89,7 +89,7 @@ def _room_to_deepen(phase: Phase, parent: Outcome, child: Outcome, share: float)
     """The next cut as a share of this one, or 0. If it proves too deep, a larger input can make up for it."""
     log = phase.log
     one_cut = log.planning(child) + log.overhead(child) + phase.trial_seconds
-    reach = recoverable_drop(phase, child, share * (phase.training_time(child) - one_cut))
+    reach = reach_of_a_cut(phase, child, share * (phase.training_time(child) - one_cut))
     if (
         not (phase.resizable and phase.affords(15, child))
         or log.drop(child) > phase.settings.deepening * reach

@@ -45,7 +45,8 @@ def _filled(phase: Phase, gap: Gap, steps: int) -> list[Outcome]:
     # Later cuts are smaller, so their overhead is less. Time for one more is kept, for a miss.
     overhead = (log.planning(start) + log.overhead(start)) * (1 + 0.7 * steps)
     seconds = min(
-        max((phase.left - overhead) / (steps + 0.5), phase.trial_seconds / 2), 6 * phase.trial_seconds
+        max((phase.left - overhead) / (steps + 0.5), phase.trial_seconds / 2),
+        phase.settings.front_trials * phase.trial_seconds,
     )
     if gap.action == "train":
         return log.train(start, seconds, [start.recipe])

@@ -23,10 +23,12 @@ class Phase:
     def _front_seconds(self) -> float:
         """Kept for the front. Where candidates are slow to build, it needs more than its least share."""
         latest, (least, most) = self.log.recorded[-1], self.settings.front_shares
-        if not self.log.incumbent.pruned:  # the goal comes first
-            return least * self.budget
         one_cut = self.log.planning(latest) + self.log.overhead(latest) + self.trial_seconds
-        return min(max(self.settings.front_cuts * one_cut, least * self.budget), most * self.budget)
+        usable = self.settings.front_cuts * (one_cut + (self.settings.front_trials - 1) * self.trial_seconds)
+        wanted = min(least * self.budget, usable)
+        if not self.log.incumbent.pruned:  # the goal comes first
+            return wanted
+        return min(max(self.settings.front_cuts * one_cut, wanted), most * self.budget)
 
     @property
     def trial_seconds(self) -> float:

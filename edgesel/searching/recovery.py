@@ -73,6 +73,13 @@ def recoverable_drop(phase: Phase, child: Outcome, seconds: float) -> float:
     return floor + (phase.log.limit - floor) * longer ** _decay(phase, child)
 
 
+def reach_of_a_cut(phase: Phase, child: Outcome, seconds: float) -> float:
+    """The largest drop that a trial may leave. A long budget takes more cuts, not one on a long forecast."""
+    longest = max((each.trained for line in phase.log.taken("train") for each in line.outcomes), default=0)
+    horizon = max(phase.settings.first_horizon, phase.settings.horizon_growth * longest)
+    return recoverable_drop(phase, child, min(seconds, horizon))
+
+
 def _floor(phase: Phase, child: Outcome) -> float:
     """The drop that no training removes: the allowance for a finite val split."""
     low, high = child.entry.val_drop_interval or (0, 0)

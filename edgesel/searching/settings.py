@@ -59,6 +59,8 @@ class Settings:
     first_decay: float = 0.4  # hard tasks measure near this, and easy ones near 1
     decay_range: tuple[float, float] = (0.3, 1.0)
     growth_range: tuple[float, float] = (1.5, 6.0)  # a training round's length over all before it
+    first_horizon: float = 200.0  # seconds of training that a cut may count on, until longer ones are seen
+    horizon_growth: float = 2.0  # then, times the longest
     stalled: float = 0.97  # the share of a loss that a useless round leaves
     clearly: float = 1.15  # a ratio of losses that is more than noise
     kept_round: float = 1.0  # a round that leaves more of the loss than this is undone
@@ -79,6 +81,7 @@ class Settings:
     front_reach: float = log(4.6)  # past the chosen model: four times, even if the last timing differs
     front_saving: float = log(1.47)  # four of these reach that far
     front_cuts: float = 4.5  # the time for those and two more, which get cheaper as the models shrink
+    front_trials: float = 6.0  # the longest training of one of them
     front_gap: float = log(1.65)  # between neighbours; the last timing may widen it by a tenth
     front_models: int = 8
 

@@ -10,7 +10,7 @@ import pytest
 from edgesel.searching.accuracy_goal import cut_to_the_limit
 from edgesel.searching.front_filling import fill_front
 from edgesel.searching.phase import Phase
-from edgesel.searching.recovery import recoverable_drop
+from edgesel.searching.recovery import reach_of_a_cut, recoverable_drop
 from edgesel.searching.schedule import follow_schedule
 from edgesel.searching.settings import FOR_REWRITES, Settings
 from edgesel.searching.steps import Cut
@@ -118,6 +118,23 @@ def test_spare_accuracy_is_spent_on_a_smaller_input_even_in_the_fronts_time():
 def test_a_longer_budget_gives_a_faster_model():
     reached = [speedup(Script(1.3).follow(budget).chosen) for budget in (100, 600, 3600)]
     assert reached == sorted(set(reached))
+
+
+def test_a_cut_counts_on_long_training_only_once_some_has_been_seen():
+    log = Script(1.3).log()
+    phase = Phase(log, Settings(), deadline=36_000, budget=36_000)
+    (child,) = log.cut(log.incumbent, Cut(1.0, 30, [1]))
+    assert reach_of_a_cut(phase, child, 10_000) == recoverable_drop(phase, child, 200)
+    log.train(child, 970, [1])
+    assert reach_of_a_cut(phase, child, 10_000) == recoverable_drop(phase, child, 2000)
+
+
+def test_the_front_is_kept_no_more_of_a_long_budget_than_it_can_use():
+    log = (script := Script(1.3)).log()
+    cut_to_the_limit(goal := Phase(log, Settings(), deadline=7200, budget=7200, before_front=True))
+    kept, began = 7200 - script.now - goal.left, script.now
+    fill_front(replace(goal, before_front=False))
+    assert kept < 1.5 * (script.now - began) and speedup(log.front[-1]) >= 4 * speedup(log.chosen)
 
 
 @pytest.mark.parametrize("bearable", [1.1, 1.3, 2.0])

@@ -50,6 +50,23 @@ class Statistics:
     gate_means: dict[str, Tensor] = field(default_factory=dict)
 
 
+class Table:
+    """Rows from each batch, in one allocation. Small ones between the activations would fragment the heap."""
+
+    def __init__(self, batches: int) -> None:
+        self.batches, self.count = batches, 0
+
+    def append(self, rows: Tensor) -> None:
+        if not self.count:  # no later batch is larger
+            self.room = rows.new_empty(self.batches * len(rows), *rows.shape[1:])
+        self.room[self.count : self.count + len(rows)] = rows
+        self.count += len(rows)
+
+    @property
+    def rows(self) -> Tensor:
+        return self.room[: self.count]
+
+
 def repairable(network: Network, layer: Node) -> bool:
     dense = layer.kind == "linear" or (layer.kind in CONVOLUTIONS and layer.args["groups"] == 1)
     narrow = max(network.weights[layer.reads[1]].shape[:2]) <= WIDEST
@@ -95,7 +112,8 @@ def gather(
     ]
     plain = {name for node in others for name in node.reads if name in channels.layouts}
     read = plain | {layer.source for layer in dense.values() if layer.source in channels.layouts}
-    rows: dict[tuple[str, str], list[Tensor]] = defaultdict(list)
+    inputs: Sequence[Tensor]  # the batch in hand
+    rows = defaultdict[tuple[str, str], Table](lambda: Table(math.ceil(images / len(inputs[0]))))
     watched: dict[str, Tensor] = {}
     changes: dict[str, Tensor] = {}
     smooth, gates = set().union(*channels.activations.values()), {gate.result for gate in channels.gates}
@@ -149,23 +167,26 @@ def gather(
                 )
             if name in changes:
                 effects = (changes[name] * gradient).sum(1).float()
-                rows["simpler", name].append(effects.square().sum() / (2 * images))
+                rows["simpler", name].append(effects.square().sum()[None] / (2 * images))
             if name in plain:
                 value, gradient = (by_channel(name, x).flatten(0, -2).float() for x in (value, gradient))
                 rows["costs", name].append((value * gradient).square().sum(0, keepdim=True) / (2 * images))
+        watched.clear()  # or two batches' activations would be held at once
+        changes.clear()
+        del outputs, gradients
     return Statistics(
         {
             name: _summarise(
-                torch.cat(rows.pop(("patches", name))),
-                torch.cat(rows.pop(("gradients", name))),
+                rows.pop(("patches", name)).rows,
+                rows.pop(("gradients", name)).rows,
                 _taps(weights[dense[name].reads[1]]),
             )
             for name in dense
         },
-        {name: torch.cat(parts).sum(0) for (kind, name), parts in rows.items() if kind == "costs"},
-        {name: torch.cat(parts) for (kind, name), parts in rows.items() if kind == "pooled"},
-        {name: float(sum(parts)) for (kind, name), parts in rows.items() if kind == "simpler"},
-        {name: torch.cat(parts).mean(0) for (kind, name), parts in rows.items() if kind == "gate"},
+        {name: table.rows.sum(0) for (kind, name), table in rows.items() if kind == "costs"},
+        {name: table.rows for (kind, name), table in rows.items() if kind == "pooled"},
+        {name: float(table.rows.sum()) for (kind, name), table in rows.items() if kind == "simpler"},
+        {name: table.rows.mean(0) for (kind, name), table in rows.items() if kind == "gate"},
     )
 
 

@@ -17,6 +17,7 @@ TELLING = 2.0  # times the limit
 def recovered(phase: Phase, child: Outcome, share: float) -> Outcome:
     """Training rounds, each as long as the limit seems to need, within a share of the time left."""
     log, settings = phase.log, phase.settings
+    first = child
     kept_back = phase.training_time(child) * max(0, 1 - share)
     for rounds in count():
         left = phase.training_time(child)
@@ -31,6 +32,8 @@ def recovered(phase: Phase, child: Outcome, share: float) -> Outcome:
             break
         if rounds and share < 1 and log.drop(child) > recoverable_drop(phase, child, 3 * room):
             break
+        if rounds and _too_slow(phase, first, child, room):
+            break
         excess = _excess(phase, child) / max(log.limit - _floor(phase, child), 0.01)
         growth = float(np.clip(excess ** (1 / _decay(phase, child)), *settings.growth_range))
         seconds = max(child.trained, phase.trial_seconds) * growth
@@ -42,6 +45,15 @@ def recovered(phase: Phase, child: Outcome, share: float) -> Outcome:
         if stalled and seconds > 8 * phase.trial_seconds and phase.resizable and phase.affords(8, child):
             break
     return child
+
+
+def _too_slow(phase: Phase, first: Outcome, child: Outcome, seconds: float) -> bool:
+    """After long training its own curve is known, and may be far flatter than any that a forecast assumes."""
+    if child.trained < phase.settings.first_horizon:
+        return False
+    fall = math.log(_excess(phase, first) / _excess(phase, child))
+    decay = max(fall, 0) / math.log(child.trained / max(first.trained, 1))
+    return phase.log.drop(child) > _mended(phase, child, phase.settings.curve_allowance * seconds, decay)
 
 
 def recovered_and_recorded(phase: Phase, child: Outcome, share: float) -> Outcome:
@@ -69,8 +81,12 @@ def trained(phase: Phase, child: Outcome, seconds: float, recipes: Sequence[int]
 
 def recoverable_drop(phase: Phase, child: Outcome, seconds: float) -> float:
     """The largest drop now that this much more training would bring within the limit."""
+    return _mended(phase, child, seconds, _decay(phase, child))
+
+
+def _mended(phase: Phase, child: Outcome, seconds: float, decay: float) -> float:
     floor, longer = _floor(phase, child), 1 + max(seconds, 0) / max(child.trained, phase.trial_seconds)
-    return floor + (phase.log.limit - floor) * longer ** _decay(phase, child)
+    return floor + (phase.log.limit - floor) * longer**decay
 
 
 def reach_of_a_cut(phase: Phase, child: Outcome, seconds: float) -> float:

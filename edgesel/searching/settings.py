@@ -61,6 +61,7 @@ class Settings:
     growth_range: tuple[float, float] = (1.5, 6.0)  # a training round's length over all before it
     first_horizon: float = 200.0  # seconds of training that a cut may count on, until longer ones are seen
     horizon_growth: float = 2.0  # then, times the longest
+    curve_allowance: float = 1.5  # times the seconds left, for the noise in a measured curve
     stalled: float = 0.97  # the share of a loss that a useless round leaves
     clearly: float = 1.15  # a ratio of losses that is more than noise
     kept_round: float = 1.0  # a round that leaves more of the loss than this is undone

@@ -10,9 +10,9 @@ import pytest
 from edgesel.searching.accuracy_goal import cut_to_the_limit
 from edgesel.searching.front_filling import fill_front
 from edgesel.searching.phase import Phase
-from edgesel.searching.recovery import reach_of_a_cut, recoverable_drop
+from edgesel.searching.recovery import reach_of_a_cut, recoverable_drop, recovered
 from edgesel.searching.schedule import follow_schedule
-from edgesel.searching.settings import FOR_REWRITES, Settings
+from edgesel.searching.settings import FOR_REWRITES, Settings, with_features
 from edgesel.searching.steps import Cut
 from tests.search.scripted import ORIGINAL_MS, Script, speedup
 
@@ -127,6 +127,13 @@ def test_a_cut_counts_on_long_training_only_once_some_has_been_seen():
     assert reach_of_a_cut(phase, child, 10_000) == recoverable_drop(phase, child, 200)
     log.train(child, 970, [1])
     assert reach_of_a_cut(phase, child, 10_000) == recoverable_drop(phase, child, 2000)
+
+
+def test_a_long_recovery_ends_once_its_own_curve_shows_that_it_cannot_pass():
+    log = Script(1.5, decay=0.2).log()
+    (child,) = log.cut(log.incumbent, Cut(1.0, 9, [1]))
+    child = recovered(Phase(log, with_features(Settings()), deadline=3600, budget=3600), child, 1)
+    assert not log.passes(child) and 200 < child.trained < 600
 
 
 def test_the_front_is_kept_no_more_of_a_long_budget_than_it_can_use():

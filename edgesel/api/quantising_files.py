@@ -14,7 +14,6 @@ from edgesel.graph.network import Network
 from edgesel.graph.plan import Plan
 from edgesel.onnx_io.files import at_precision
 from edgesel.onnx_io.importing.untrainable import OWN_CURE, FileNetwork, UntrainableError
-from edgesel.onnx_io.quantising import Quantiser
 from edgesel.runs.folder import TRAINABLE
 from edgesel.runs.records import ORIGINAL
 from edgesel.searching.pipeline import Search
@@ -49,16 +48,8 @@ class PrecisionSearch(Search):
     def _search(self, recorder: Recorder, deadline: float) -> None:
         self.run.manifest.options[TRAINABLE] = False
         self.run.save()
-        network, builder = self.job.original, recorder.builder
+        builder = recorder.builder
         converter = FileConverter(builder.converter.teacher, builder.converter.symmetric)
         recorder = replace(recorder, builder=replace(builder, converter=converter))
-        for precision in dict.fromkeys(["fp32", *self.goal.precisions]):
-            plan, model = Plan(precision=precision), self.original
-            if precision == "int8":
-                if not Quantiser(model).layers:
-                    continue
-                layers, model = recorder.fastest_int8(network)
-                plan = plan.having(float_layers=layers)
-            elif precision != "fp32":
-                model = converter.convert(network, plan)
-            record(self.run, ORIGINAL, network, plan, model, builder.evaluator.evaluate(model))
+        for each in self._originals(recorder):
+            record(self.run, ORIGINAL, each.network, each.plan, each.model, each.evaluation)

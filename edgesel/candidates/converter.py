@@ -7,14 +7,13 @@ import onnx
 import torch
 
 from edgesel.graph.network import Network
-from edgesel.graph.plan import Plan
+from edgesel.graph.plan import Grids, Plan
 from edgesel.onnx_io.calibration import Calibration, calibrate
 from edgesel.onnx_io.files import at_precision
 from edgesel.onnx_io.parity import verified_onnx
 from edgesel.onnx_io.quantising import FLOAT_LAYERS, Quantiser
 from edgesel.onnx_io.running import Runtime
 from edgesel.onnx_io.writing import with_tensor_names
-from edgesel.recovery.rounding import Grids
 from edgesel.recovery.teacher import TeacherCache, images_to_judge, sample_size
 
 CALIBRATION_IMAGES = 48  # usual ones, and as many of rare classes

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 Precision = Literal["fp32", "int8", "fp16"]
+type Grids = dict[str, tuple[float, int, int]]  # INT8's step, and the fewest and most steps from zero
 
 
 class Plan(BaseModel, frozen=True):

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto, numpy_helper
 
+from edgesel.graph.plan import Grids
 from edgesel.onnx_io.calibration import Calibration, Ranges
 from edgesel.onnx_io.draft import Draft
 from edgesel.onnx_io.files import settings_of
@@ -72,8 +73,8 @@ class Quantiser:
             self.rewriter(self, Calibration(asked), float_layers, weights=False).run()
         return list(asked)
 
-    def grids(self, calibration: Calibration, float_layers: int) -> dict[str, tuple[float, int, int]]:
-        """For each tensor that is rounded: its step, and the fewest and most steps from zero."""
+    def grids(self, calibration: Calibration, float_layers: int) -> Grids:
+        """For each tensor that is rounded."""
         rewriter = self.rewriter(self, calibration, float_layers, weights=False)
         rewriter.run()
         least, most = rewriter.span

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
+from edgesel.onnx_io.files import card_in
 from edgesel.onnx_io.half import rounded_to_half
 
 WORKERS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -25,7 +26,7 @@ class Runtime:
         if any(n.op_type == "QuantizeLinear" and signed.intersection(n.input) for n in model.graph.node):
             # TensorRT's form is simulated in float: in integers it saturates on x86 without VNNI.
             options.add_session_config_entry("session.disable_quant_qdq", "1")
-        if any('"precision":"fp16"' in entry.value for entry in model.metadata_props):
+        if card_in(model).precision == "fp16":
             model = rounded_to_half(model)
         self.session = onnxruntime.InferenceSession(
             model.SerializeToString(), options, ["CPUExecutionProvider"]

@@ -12,10 +12,11 @@ from edgesel.core import clock, progress
 from edgesel.graph.batch_norm import folded, normalisable, with_batch_norm
 from edgesel.graph.network import EXAMPLE_BATCH, Network
 from edgesel.graph.nodes import leaves
+from edgesel.graph.plan import Grids
 from edgesel.recovery.confidence import as_confident, scalable_head
 from edgesel.recovery.features import feature_loss, run_with_features
 from edgesel.recovery.repair import output_moments
-from edgesel.recovery.rounding import Grids, rounding
+from edgesel.recovery.rounding import rounding
 from edgesel.recovery.teacher import Batch, TeacherCache, batch_size_for
 from edgesel.training.depthwise import FastDepthwise
 from edgesel.training.devices import fitting, with_smaller_batches

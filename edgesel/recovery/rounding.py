@@ -7,8 +7,7 @@ from torch import Tensor
 
 from edgesel.graph.network import Call, execute
 from edgesel.graph.nodes import Node
-
-type Grids = dict[str, tuple[float, int, int]]  # by node: a step, and the fewest and most steps from zero
+from edgesel.graph.plan import Grids
 
 
 class Rounded(torch.autograd.Function):

@@ -1,6 +1,7 @@
 """One search from start to finish: baselines, timing probes, the schedule and the reported figures."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import onnx
@@ -171,21 +172,28 @@ class Search:
                 run.log(entry.having(**val_figures(evaluation), **untested))
             run.manifest.version = VERSION
 
-    def _baselines(self, recorder: Recorder) -> tuple[list[Precision], dict[Precision, float]]:
-        """Records the original at every precision. Returns those worth searching, and each one's loss."""
-        run, network, builder = self.run, self.job.original, recorder.builder
-        wanted = [p for p in self.goal.precisions if p != "int8" or Quantiser(self.original).layers] or [
-            "fp32"
-        ]
-        losses, drops = dict[Precision, float](), dict[Precision, float]()
-        for precision in dict.fromkeys(["fp32", *wanted]):
+    def _precisions(self) -> list[Precision]:
+        possible = [p for p in self.goal.precisions if p != "int8" or Quantiser(self.original).layers]
+        return possible or ["fp32"]
+
+    def _originals(self, recorder: Recorder) -> Iterator[Candidate]:
+        """In fp32, and then at each other precision."""
+        network, builder = self.job.original, recorder.builder
+        for precision in dict.fromkeys(["fp32", *self._precisions()]):
             plan, model = Plan(precision=precision), self.original
             if precision == "int8":
                 layers, model = recorder.fastest_int8(network)
                 plan = plan.having(float_layers=layers)
             elif precision != "fp32":
                 model = builder.converter.convert(network, plan)
-            candidate = Candidate(plan, network, network, model, builder.evaluator.evaluate(model))
+            yield Candidate(plan, network, network, model, builder.evaluator.evaluate(model))
+
+    def _baselines(self, recorder: Recorder) -> tuple[list[Precision], dict[Precision, float]]:
+        """Records the original at every precision. Returns those worth searching, and each one's loss."""
+        run, wanted = self.run, self._precisions()
+        losses, drops = dict[Precision, float](), dict[Precision, float]()
+        for candidate in self._originals(recorder):
+            precision = candidate.plan.precision
             earlier = (e for e in run.entries.values() if (e.network, e.precision) == (ORIGINAL, precision))
             entry = next(earlier, None) or recorder.record(candidate, ORIGINAL)
             losses[precision], drops[precision] = candidate.evaluation.loss, run.constraint.drop_of(entry)

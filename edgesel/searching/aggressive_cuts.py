@@ -1,7 +1,7 @@
 """Cuts of several times at once. An easy task bears them, and light cuts would never get that far."""
 
 from edgesel.searching.phase import Phase
-from edgesel.searching.recovery import recovered_and_recorded
+from edgesel.searching.recovery import recovered_and_recorded, trained
 from edgesel.searching.sizing import fit_size
 from edgesel.searching.steps import Cut, Outcome
 
@@ -19,7 +19,7 @@ def try_aggressive_cuts(phase: Phase) -> None:
         seconds = min(phase.left / 8, settings.aggressive_seconds)
         return log.cut(parent, Cut(saving, seconds, [recipe], resize=resize, aggressive=True))
 
-    deep = tried(settings.deep_saving, HIGHEST_RATE, True)
+    deep = [_second_look(phase, child) for child in tried(settings.deep_saving, HIGHEST_RATE, True)]
     if any(_adopted(phase, parent, child) for child in deep):
         return
     hard = any((child.entry.val_drop or 0) > log.limit + settings.hopeless for child in deep)
@@ -31,6 +31,16 @@ def try_aggressive_cuts(phase: Phase) -> None:
     for child in sorted(others, key=log.drop):
         if _adopted(phase, parent, child):
             return
+
+
+def _second_look(phase: Phase, child: Outcome) -> Outcome:
+    """Just out of reach, easy and hard tasks look alike. A little more training tells them apart."""
+    log, settings = phase.log, phase.settings
+    if settings.recoverable < log.drop(child) - log.limit <= settings.doubtful and phase.affords(10, child):
+        longer = trained(phase, child, 2 * child.trained)
+        if log.drop(longer) <= settings.mended * log.drop(child):
+            return longer
+    return child
 
 
 def needs_its_size(phase: Phase) -> bool:

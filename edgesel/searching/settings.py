@@ -50,6 +50,8 @@ class Settings:
     aggressive_seconds: float = 5.0
     # Points past the limit after those seconds.
     recoverable: float = 15.0
+    doubtful: float = 35.0  # up to this, the deepest cut trains a little more before it is judged
+    mended: float = 1 / 3  # the share of its drop that this leaves, at most, on an easy task
     recoverable_at_full_size: float = 5.0  # it trains slowly, so it must start near the limit
     hopeless: float = 17.0  # the task is hard, so the other aggressive cuts are skipped
     erased_class: float = 60.0  # points of one class, where the rest were learnt

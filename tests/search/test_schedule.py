@@ -200,6 +200,14 @@ def test_an_easy_task_goes_on_from_its_aggressive_cut():
     assert log.chosen.retrained and speedup(log.chosen) > 20
 
 
+@pytest.mark.parametrize(("decay", "adopted"), [(1.3, True), (0.3, False)])
+def test_an_aggressive_cut_just_out_of_reach_is_judged_by_how_fast_it_mends(decay, adopted):
+    log = Script(20 ** (1 / math.sqrt(19 * 5**decay)), decay).follow(600)
+    cut, look, *_ = log.lines
+    assert log.drop(cut.outcomes[0]) == pytest.approx(19) and look.outcomes[0].trained == 15
+    assert (log.chosen.retrained and speedup(log.chosen) >= 20) == adopted
+
+
 def test_a_hard_task_gets_one_aggressive_cut_and_no_useless_model():
     script = Script(bearable=1.1)
     log = script.follow(600)
